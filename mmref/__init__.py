@@ -1,0 +1,21 @@
+"""Find the object that a sentence refers to. Importing this package imports no torch."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from mmref.core.errors import MMRefError
+
+if TYPE_CHECKING:
+    from mmref.inference.loading import load
+
+__version__ = "0.1.0"
+__all__ = ["MMRefError", "__version__", "load"]
+
+
+def __getattr__(name: str) -> Any:
+    if name != "load":
+        raise AttributeError(f"module 'mmref' has no attribute {name!r}")
+    from mmref.inference.loading import load
+
+    return load

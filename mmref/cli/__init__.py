@@ -1,0 +1,1 @@
+"""The `mmref` command: one module a subcommand."""

@@ -1,0 +1,38 @@
+"""Reads the command line, runs one subcommand, and turns a user's mistake into one message."""
+
+import argparse
+import importlib
+import sys
+from collections.abc import Sequence
+
+from mmref import __version__
+from mmref.core.errors import MMRefError
+
+# Each is a module of this package with `add_arguments(parser)` and `run(args)`. Its docstring is
+# its help. It imports heavy libraries inside `run`, so that `--help` answers at once.
+COMMANDS = ("demo", "train", "test", "predict", "check", "download", "benchmark")
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="mmref", description="Find the object that a sentence refers to."
+    )
+    parser.add_argument("--version", action="version", version=f"mmref {__version__}")
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name in COMMANDS:
+        command = importlib.import_module(f"mmref.cli.{name}")
+        subparser = subparsers.add_parser(name, help=command.__doc__, description=command.__doc__)
+        command.add_arguments(subparser)
+        subparser.set_defaults(run=command.run)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = build_parser().parse_args(argv)
+    try:
+        return args.run(args) or 0
+    except MMRefError as error:
+        print(f"mmref: error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130

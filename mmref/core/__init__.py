@@ -1,0 +1,1 @@
+"""Photos, geometry, words and stored formats. Nothing here imports torch."""

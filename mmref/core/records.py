@@ -1,0 +1,33 @@
+"""The one record type that every annotation reader gives."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    """One photo in one split of one set, with its N objects and Q expressions.
+
+    Attributes:
+        image: Path of the photo.
+        boxes: (N, 4) float32 x1, y1, x2, y2 in the pixels of the photo as a viewer shows it.
+            Objects that nobody mentions are included: they are context and candidates.
+        categories: N category names; empty strings where the source has none.
+        texts: Q expressions, as written.
+        targets: (Q,) int64 row of `boxes` that each expression refers to.
+        split: Such as "train" or "testA".
+        set_name: Such as "refcoco+".
+        size: Width and height, if the annotations state them.
+        image_id: The photo's id in its collection (COCO's, say), if it has one.
+    """
+
+    image: str
+    boxes: np.ndarray
+    categories: tuple[str, ...]
+    texts: tuple[str, ...]
+    targets: np.ndarray
+    split: str = ""
+    set_name: str = ""
+    size: tuple[int, int] | None = None
+    image_id: int | None = None

@@ -1,0 +1,1 @@
+"""Annotation readers, data sets, transforms and generated scenes."""
