@@ -1,0 +1,145 @@
+"""Photos as a viewer shows them: upright, eight-bit RGB, on a white page."""
+
+import io
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
+from PIL import ExifTags, Image, UnidentifiedImageError
+
+from mmref.core.errors import MMRefError
+from mmref.core.files import StrPath
+
+PhotoLike: TypeAlias = StrPath | bytes | Image.Image | np.ndarray
+
+MAX_PIXELS = 150_000_000
+PHOTO_SUFFIXES = frozenset(
+    {".jpg", ".jpeg", ".png", ".webp", ".gif", ".bmp", ".tif", ".tiff", ".avif", ".ppm", ".pgm"}
+)
+
+# Pillow opens more, but hands some of them (EPS) to outside programs.
+_FORMATS = ("JPEG", "PNG", "GIF", "BMP", "PPM", "WEBP", "TIFF", "AVIF")
+_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+_SIDEWAYS = (5, 6, 7, 8)
+
+# Pillow warns from 89 megapixels, which is inside our own limit.
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+
+
+def read_photo(source: PhotoLike) -> Image.Image:
+    """The RGB pixels that a viewer shows. An upright RGB image is returned without a copy."""
+    if isinstance(source, np.ndarray):
+        source = _from_array(source)
+    if isinstance(source, Image.Image):
+        with _refusing(getattr(source, "filename", "") or "given as an image"):
+            _check_size(source.size)
+            return _as_viewed(source)
+    with _opened(source) as image:
+        photo = _as_viewed(image)
+    photo.info.clear()
+    return photo
+
+
+def photo_size(path: StrPath) -> tuple[int, int]:
+    """Width and height of what `read_photo` gives, from the file's header alone."""
+    with _opened(path) as image:
+        width, height = image.size
+        return (height, width) if _orientation(image) in _SIDEWAYS else (width, height)
+
+
+@contextmanager
+def _opened(source: StrPath | bytes) -> Iterator[Image.Image]:
+    if not isinstance(source, str | os.PathLike | bytes):
+        raise MMRefError(
+            f"A photo is a path, bytes, a PIL image or an RGB array, not {type(source).__name__}."
+        )
+    with (
+        _refusing("given as bytes" if isinstance(source, bytes) else os.fspath(source)),
+        io.BytesIO(source) if isinstance(source, bytes) else Path(source).open("rb") as file,
+    ):
+        image = Image.open(file, formats=_FORMATS)
+        _check_size(image.size)
+        yield image
+
+
+@contextmanager
+def _refusing(name: str) -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError as error:
+        raise MMRefError(f"The photo {name} does not exist. Check the path.") from error
+    except Image.DecompressionBombError as error:
+        raise MMRefError(
+            f"The photo {name} is past the limit of {MAX_PIXELS:,} pixels. Reduce it."
+        ) from error
+    except UnidentifiedImageError as error:
+        raise MMRefError(
+            f"The photo {name} is not in a format that can be read. "
+            f"Use one of {', '.join(_FORMATS)}."
+        ) from error
+    except (OSError, ValueError, SyntaxError, EOFError) as error:  # Pillow's words for damage.
+        cause = getattr(error, "strerror", None) or error
+        raise MMRefError(f"Cannot read the photo {name}: {cause}. Use a whole photo.") from error
+
+
+def _check_size(size: tuple[int, int]) -> None:
+    if size[0] * size[1] > MAX_PIXELS:
+        raise Image.DecompressionBombError
+    if 0 in size:
+        raise ValueError("it has no pixels")
+
+
+def _from_array(array: np.ndarray) -> Image.Image:
+    if array.dtype != np.uint8 or array.ndim < 2 or array.shape[2:] not in ((), (3,), (4,)):
+        raise MMRefError(
+            "A photo array must be uint8 with shape (height, width, 3) in RGB order; "
+            f"this one is {array.dtype} with shape {array.shape}."
+        )
+    with _refusing("given as an array"):
+        _check_size((array.shape[1], array.shape[0]))
+    return Image.fromarray(array)
+
+
+def _orientation(image: Image.Image) -> int:
+    if image.format == "TIFF":
+        return 1  # Pillow turns these itself.
+    # PNG's own `getexif` decodes the whole file to look for a late tag, which browsers ignore.
+    return Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
+
+
+def _as_viewed(image: Image.Image) -> Image.Image:
+    turn = _UPRIGHT.get(_orientation(image))
+    image.load()
+    photo = _to_rgb(image)
+    if turn is not None:
+        photo = photo.transpose(turn)
+        photo.info.clear()  # Or reading the result would turn it a second time.
+    return photo
+
+
+def _to_rgb(image: Image.Image) -> Image.Image:
+    if image.mode == "F":
+        raise ValueError("its pixels are floating-point, so white has no fixed value")
+    if image.mode.startswith("I"):
+        levels = np.asarray(image)
+        grey = (levels.clip(0, 65535) >> 8).astype(np.uint8)
+        grey[levels == image.info.get("transparency", -1)] = 255
+        return Image.fromarray(grey).convert("RGB")
+    if image.has_transparency_data:
+        layer = image.convert("RGBA")
+        page = Image.new("RGB", image.size, "white")
+        page.paste(layer, mask=layer)
+        return page
+    return image if image.mode == "RGB" else image.convert("RGB")

@@ -1,0 +1,55 @@
+"""Pickles of plain data, read without letting them name a class or a function."""
+
+import pickle
+import zipfile
+from pathlib import Path
+from typing import IO, Any, NoReturn
+
+from mmref.core.errors import MMRefError
+from mmref.core.files import StrPath
+
+MAX_UNPACKED_BYTES = 2 * 1024**3
+
+_TORCH_MAGIC_NUMBER = 0x1950A86A20F9469CFC6C
+
+
+class _PlainUnpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> NoReturn:
+        raise pickle.UnpicklingError(f"it names {module}.{name}, which could run code")
+
+
+def load_plain_pickle(path: StrPath) -> Any:
+    """The lists, dicts, strings and numbers in a file from `pickle.dump` or `torch.save`."""
+    try:
+        with Path(path).open("rb") as file:
+            return _load_zipped(file) if file.peek(4).startswith(b"PK\3\4") else _load_flat(file)
+    except OSError as error:
+        raise MMRefError(f"Cannot read {path}: {error.strerror or error}.") from error
+    except Exception as error:  # Damaged bytes make the unpickler raise nearly anything.
+        raise MMRefError(
+            f"Cannot read {path}: {str(error) or type(error).__name__}. It must be a whole pickle "
+            "of lists, dicts, strings and numbers only; fetch it again, or save it so."
+        ) from error
+
+
+def _load_next(file: IO[bytes]) -> Any:
+    return _PlainUnpickler(file, encoding="utf-8").load()  # For Python 2's byte strings.
+
+
+def _load_flat(file: IO[bytes]) -> Any:
+    first = _load_next(file)
+    if first != _TORCH_MAGIC_NUMBER:
+        return first
+    _version, _platform, content = (_load_next(file) for _ in range(3))
+    return content
+
+
+def _load_zipped(file: IO[bytes]) -> Any:
+    with zipfile.ZipFile(file) as archive:
+        members = [item for item in archive.infolist() if item.filename.endswith("/data.pkl")]
+        if len(members) != 1:
+            raise pickle.UnpicklingError("it is a zip archive that torch.save did not write")
+        if members[0].file_size > MAX_UNPACKED_BYTES:
+            raise pickle.UnpicklingError(f"it unpacks to over {MAX_UNPACKED_BYTES:,} bytes")
+        with archive.open(members[0]) as member:
+            return _load_next(member)

@@ -1,0 +1,106 @@
+"""MMEngine data sets in which one sample is one photo with all its expressions."""
+
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from mmdet.registry import DATASETS
+from mmengine.dataset import BaseDataset
+from mmengine.logging import print_log
+
+from mmref.core.files import StrPath
+from mmref.core.records import Record
+from mmref.datasets.readers.formats import collection_paused
+from mmref.datasets.selection import MissingSplitError, select
+from mmref.datasets.sources import open_sources
+from mmref.datasets.validation import PhotoCheck
+
+__all__ = ["ExpressionDataset", "MissingSplitError", "RecordDataset"]
+
+Pipeline = Sequence[dict[str, Any] | Callable[..., Any]]
+
+
+class RecordDataset(BaseDataset):
+    """Records, held as one byte array so that loader workers share them.
+
+    The pipeline receives `record`, `sample_idx`, and `labels`: the (N,) index of each object's
+    category in `metainfo["classes"]`. Records with no expression are left out.
+    """
+
+    def __init__(self, records: Sequence[Record], pipeline: Pipeline = ()) -> None:
+        self._unpacked = [record for record in records if record.texts]
+        classes = sorted({name for record in self._unpacked for name in record.categories})
+        self._labels = {name: index for index, name in enumerate(classes)}
+        # Outside test mode, MMEngine swaps a sample that the pipeline drops for a random other.
+        super().__init__(
+            metainfo={"classes": tuple(classes)}, pipeline=list(pipeline), test_mode=True
+        )
+
+    def load_data_list(self) -> list[dict[str, Any]]:
+        records, self._unpacked = self._unpacked, []
+        return [{"record": record} for record in records]
+
+    def get_data_info(self, idx: int) -> dict[str, Any]:
+        info = super().get_data_info(range(len(self))[idx])
+        labels = [self._labels[name] for name in info["record"].categories]
+        return {**info, "labels": np.array(labels, dtype=np.int64)}
+
+    def get_cat_ids(self, idx: int) -> list[int]:
+        return self.get_data_info(idx)["labels"].tolist()
+
+    def records(self) -> Iterator[Record]:
+        for index in range(len(self)):
+            yield super().get_data_info(index)["record"]
+
+
+@DATASETS.register_module()
+class ExpressionDataset(RecordDataset):
+    """Referring expressions from any supported annotation files. Faults are refused at once.
+
+    Args:
+        path: A refer root, one set's folder, an annotation file, or a list of those.
+        split: A name, a list of names, "all" for every held-out split, or None for the first
+            held-out one ("val" if there is one). In a file without splits, "train" and "val" are
+            seeded shares of the photos, and None and "all" take every row.
+        sets: The sets to take from a refer root; all by default. Ignored for other paths.
+        scheme: The split scheme of refer sets; unc or else umd by default.
+        images: The folder of the photos, if they are not in a usual place.
+        training: With several sets, leave out each photo that any of them holds out.
+        max_photos: Keep a seeded sample of this many photos.
+        check_photos: False leaves the photos untouched, for work on boxes and texts alone.
+    """
+
+    def __init__(
+        self,
+        path: StrPath | Sequence[StrPath],
+        split: str | Sequence[str] | None,
+        sets: Sequence[str] | None = None,
+        scheme: str | None = None,
+        images: StrPath | None = None,
+        training: bool = False,
+        pipeline: Pipeline = (),
+        max_photos: int | None = None,
+        seed: int = 0,
+        check_photos: bool = True,
+    ) -> None:
+        with collection_paused():
+            selection = select(
+                open_sources(path, sets, scheme, images),
+                split,
+                training=training,
+                max_photos=max_photos,
+                seed=seed,
+                photo_check=PhotoCheck.HEADER if check_photos else PhotoCheck.NONE,
+            )
+            super().__init__(selection.records, pipeline)
+        for remark in selection.remarks:
+            print_log(remark, logger="current")
+        for warning in selection.warnings:
+            print_log(warning, logger="current", level=logging.WARNING)
+        parts = dict.fromkeys(f"{item.set_name} {item.split}".strip() for item in selection.records)
+        expressions = sum(len(record.texts) for record in selection.records)
+        print_log(
+            f"Loaded {expressions:,} expressions in {len(self):,} samples from {', '.join(parts)}.",
+            logger="current",
+        )

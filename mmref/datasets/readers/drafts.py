@@ -1,0 +1,184 @@
+"""What a reader hands over: annotations grouped by photo, as written and not yet judged."""
+
+import pickle
+import reprlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from mmref.core.errors import MMRefError
+
+Box = tuple[float, float, float, float]
+Size = tuple[int, int]
+
+UNSPLIT = ""
+_SPLIT_SPELLINGS = {
+    **{name.casefold(): name for name in ("train", "trainval", "val", "test")},
+    **{name.casefold(): name for name in ("testA", "testB", "testC")},
+    **{"training": "train", "valid": "val", "validation": "val", "testing": "test"},
+}
+
+# What Python raises when a file's entry lacks a key or holds the wrong kind of value.
+MALFORMED = (LookupError, TypeError, ValueError, AttributeError, OverflowError)
+
+
+class Finding(NamedTuple):
+    """A fault or a note. `row` counts from 1, and is None for what concerns a whole file."""
+
+    file: str
+    row: int | None
+    message: str
+
+    def __str__(self) -> str:
+        place = self.file if self.row is None else f"{self.file}, row {self.row}"
+        return f"{place}: {self.message}"
+
+
+class Draft(NamedTuple):
+    """One photo in one split: a `Record` in lists, with the row that each item came from.
+
+    An object's row is None if it only comes along as context from a COCO instances file.
+    """
+
+    name: str
+    size: Size | None
+    image_id: int | None
+    boxes: list[Box]
+    categories: list[str]
+    box_rows: list[int | None]
+    texts: list[str]
+    targets: list[int]
+    text_rows: list[int]
+
+
+@dataclass(frozen=True)
+class Annotations:
+    """One file's drafts by split.
+
+    They are packed as bytes, so that keeping them for the next data set costs little memory and
+    gives forked workers no objects to touch.
+
+    Attributes:
+        kind: "table", "refer", "mdetr", "odvg", "transvg" or "minigpt4".
+        faults: Rows that could not even be drafted, each with its split if that is known.
+    """
+
+    file: Path
+    kind: str
+    packed: dict[str, bytes]
+    faults: list[tuple[str | None, Finding]]
+    notes: list[Finding]
+
+    @property
+    def splits(self) -> list[str]:
+        return list(self.packed)
+
+    def drafts(self, split: str) -> list[Draft]:
+        return pickle.loads(self.packed[split])
+
+
+class Collector:
+    """Groups a file's rows by split and photo. Rows with the same photo and box are one object."""
+
+    def __init__(self, file: Path, kind: str) -> None:
+        self.file = file
+        self.kind = kind
+        self.drafts: dict[str, dict[str, Draft]] = {}
+        self.faults: list[tuple[str | None, Finding]] = []
+        self.notes: list[Finding] = []
+        self._objects: dict[tuple[str, str, Box], int] = {}
+
+    def photo(
+        self, split: str, name: str, size: Size | None = None, image_id: int | None = None
+    ) -> Draft:
+        photos = self.drafts.setdefault(split, {})
+        draft = photos.get(name)
+        if draft is None:
+            if not isinstance(name, str) or not name:
+                raise MMRefError("No photo is named. Give its path.")
+            draft = photos[name] = Draft(name, size, image_id, [], [], [], [], [], [])
+        elif size != draft.size:
+            raise MMRefError(f"The size of {name} is {size} here and {draft.size} further up.")
+        return draft
+
+    def add(
+        self, row: int, split: str, draft: Draft, box: Box, text: str | None, category: str = ""
+    ) -> None:
+        """Add an expression, or with no `text` an object that this row does not mention."""
+        target = self._objects.setdefault((split, draft.name, box), len(draft.boxes))
+        if target == len(draft.boxes):
+            draft.boxes.append(box)
+            draft.categories.append(category)
+            draft.box_rows.append(row)
+        elif category and category != draft.categories[target]:
+            if draft.categories[target]:
+                raise MMRefError(
+                    f"This object is a {category!r} here and a {draft.categories[target]!r} "
+                    "further up. Give it one category."
+                )
+            draft.categories[target] = category
+        if text is not None:
+            draft.texts.append(text)
+            draft.targets.append(target)
+            draft.text_rows.append(row)
+
+    def reject(self, row: int, split: str | None, error: Exception) -> None:
+        self.faults.append((split, Finding(str(self.file), row, describe(error))))
+
+    def finish(self) -> Annotations:
+        self._objects.clear()
+        for split, _ in self.faults:
+            if split is not None:
+                self.drafts.setdefault(split, {})
+        if not self.drafts and not self.faults:
+            raise MMRefError(f"{self.file} holds no annotations. Add a row for each expression.")
+        packed = {
+            split: pickle.dumps([draft for draft in self.drafts[split].values() if draft.boxes])
+            for split in sorted(self.drafts, key=split_order)
+        }
+        return Annotations(self.file, self.kind, packed, self.faults, self.notes)
+
+
+def describe(error: Exception) -> str:
+    if isinstance(error, MMRefError):
+        return str(error)
+    if isinstance(error, KeyError):
+        return f"The entry has no {error}. Add it."
+    return f"The entry does not have this format's shape ({error}). Correct it."
+
+
+def read_box(numbers: Iterable[Any], *, sized: bool) -> Box:
+    """Corners, from four numbers that are x, y, w, h if `sized` and else the corners themselves."""
+    try:
+        x1, y1, third, fourth = map(float, () if isinstance(numbers, str) else numbers)
+    except MALFORMED as error:
+        raise MMRefError(f"The box {reprlib.repr(numbers)} is not four numbers.") from error
+    return (x1, y1, x1 + third, y1 + fourth) if sized else (x1, y1, third, fourth)
+
+
+def read_size(entry: dict[str, Any]) -> Size | None:
+    if entry.get("width") is None or entry.get("height") is None:
+        return None
+    return int(float(entry["width"])), int(float(entry["height"]))
+
+
+def spell_split(name: str) -> str:
+    """The usual spelling of a split's name: "Validation" is "val", and "testa" is "testA"."""
+    folded = name.strip().casefold()
+    return _SPLIT_SPELLINGS.get(folded, name.strip())
+
+
+def split_in_name(file: Path) -> str:
+    """The split that a name such as `unc_testA.pth` declares, if it declares exactly one."""
+    words = file.stem.casefold().replace("-", "_").replace(".", "_").split("_")
+    named = {_SPLIT_SPELLINGS[word] for word in words if word in _SPLIT_SPELLINGS}
+    return named.pop() if len(named) == 1 else UNSPLIT
+
+
+def is_held_out(split: str) -> bool:
+    return split != UNSPLIT and not split.startswith("train")
+
+
+def split_order(split: str) -> tuple[bool, bool, str]:
+    return is_held_out(split), split != "val", split

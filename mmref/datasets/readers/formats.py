@@ -1,0 +1,99 @@
+"""Picks the reader for a file, and remembers what it read."""
+
+import functools
+import gc
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from mmref.core.errors import MMRefError
+from mmref.datasets.readers import published, refer, table
+from mmref.datasets.readers.drafts import Annotations
+from mmref.datasets.readers.text_files import json_lines, load_json, open_text
+
+MAX_FILE_BYTES = 2 * 1024**3
+
+
+def read_annotations(file: Path) -> Annotations:
+    """A file's drafts. While it stays unchanged, a process parses it only once."""
+    suffix = file.suffix.casefold()
+    if suffix not in _READERS:
+        raise MMRefError(
+            f"{file} is not a kind of annotation file that can be read. "
+            f"Use one of: {' '.join(_READERS)}"
+        )
+    parts = [file, file.with_name(refer.INSTANCES)] if suffix == ".p" else [file]
+    return _read_once(file, tuple(map(_version, parts)))
+
+
+@contextmanager
+def collection_paused() -> Iterator[None]:
+    """Annotations hold no cycles, and searching them for some takes longer than parsing them."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def _version(file: Path) -> tuple[int, ...]:
+    if not file.is_file():
+        raise MMRefError(f"{file} does not exist. Check the path, or unpack the set again.")
+    status = file.stat()
+    if status.st_size > MAX_FILE_BYTES:
+        raise MMRefError(
+            f"{file} has {status.st_size:,} bytes; the limit is {MAX_FILE_BYTES:,}. "
+            "Divide it into several files."
+        )
+    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
+
+
+@functools.lru_cache(maxsize=8)
+def _read_once(file: Path, version: object) -> Annotations:
+    with collection_paused():
+        return _READERS[file.suffix.casefold()](file)
+
+
+def _read_json(file: Path) -> Annotations:
+    if _has_object_per_line(file):  # ODVG files are named .json, but are JSON Lines.
+        return _read_json_lines(file)
+    content = load_json(file)
+    if isinstance(content, dict) and "images" in content:
+        return published.read_mdetr(file, content)
+    entries = content if isinstance(content, list) else [content]
+    return _read_entries(file, lambda: enumerate(entries, 1))
+
+
+def _has_object_per_line(file: Path) -> bool:
+    with open_text(file) as handle:
+        lines = filter(None, map(str.strip, handle))
+        first, second = next(lines, ""), next(lines, "")
+    return first.startswith("{") and first.endswith("}") and second.startswith("{")
+
+
+def _read_json_lines(file: Path) -> Annotations:
+    return _read_entries(file, lambda: json_lines(file))
+
+
+def _read_entries(file: Path, entries: Callable[[], published.Entries]) -> Annotations:
+    first = next((entry for _, entry in entries() if isinstance(entry, dict) and entry), {})
+    if "grounding" in first:
+        return published.read_odvg(file, entries())
+    if "sents" in first:
+        return published.read_minigpt4(file, entries())
+    return table.read_json_rows(file, entries)
+
+
+_READERS: dict[str, Callable[[Path], Annotations]] = {
+    ".csv": table.read_delimited,
+    ".tsv": table.read_delimited,
+    ".txt": table.read_delimited,
+    ".jsonl": _read_json_lines,
+    ".ndjson": _read_json_lines,
+    ".parquet": table.read_parquet,
+    ".json": _read_json,
+    ".pth": published.read_transvg,
+    ".p": refer.read_refer,
+}

@@ -1,0 +1,139 @@
+"""The `refer` release of the RefCOCO sets and RefCLEF: `refs(SCHEME).p` and `instances.json`."""
+
+import re
+from collections import defaultdict
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from mmref.core.errors import MMRefError
+from mmref.core.pickles import load_plain_pickle
+from mmref.datasets.readers.drafts import (
+    MALFORMED,
+    Annotations,
+    Collector,
+    Draft,
+    describe,
+    read_box,
+    read_size,
+)
+from mmref.datasets.readers.text_files import load_json
+
+INSTANCES = "instances.json"
+DEFAULT_SCHEMES = ("unc", "umd")
+
+
+class _Instances(NamedTuple):
+    """Keyed by ids as strings, since RefCLEF writes some as strings and some as numbers."""
+
+    photos: dict[str, dict[str, Any]]
+    objects: dict[str, list[dict[str, Any]]]
+    categories: dict[str, str]
+
+
+def schemes_in(folder: Path) -> list[str]:
+    return sorted(file.name[len("refs(") : -len(").p")] for file in folder.glob("refs(*).p"))
+
+
+def refs_file(folder: Path, scheme: str | None) -> Path:
+    present = schemes_in(folder)
+    wanted = (scheme.casefold(),) if scheme else DEFAULT_SCHEMES
+    for name in wanted:
+        if name in present:
+            return folder / f"refs({name}).p"
+    raise MMRefError(
+        f"{folder} has no split scheme {' or '.join(map(repr, wanted))}. "
+        f"Pass --scheme with one of: {', '.join(present)}."
+    )
+
+
+def load_refs(file: Path) -> list[dict[str, Any]]:
+    refs = load_plain_pickle(file)
+    if not isinstance(refs, list):
+        raise MMRefError(f"{file} does not hold a list of refs. Use the file of the refer release.")
+    return refs
+
+
+def read_refer(file: Path) -> Annotations:
+    """Read one `refs(SCHEME).p` with the instances beside it. A row is a ref."""
+    instances = _load_instances(file.with_name(INSTANCES))
+    collector = Collector(file, "refer")
+    photos: dict[tuple[str, str], tuple[Draft, dict[str, int]]] = {}
+    for row, ref in enumerate(load_refs(file), 1):
+        split = None
+        try:
+            for split in _splits_of(ref["split"]):
+                key = split, str(ref["image_id"])
+                if key not in photos:
+                    photos[key] = _start_photo(collector, instances, *key)
+                _add_ref(*photos[key], ref, row, instances)
+        except MALFORMED as error:
+            collector.reject(row, split, error)
+    return collector.finish()
+
+
+def _load_instances(file: Path) -> _Instances:
+    content = load_json(file)
+    try:
+        objects = defaultdict(list)
+        for annotation in content["annotations"]:
+            objects[str(annotation["image_id"])].append(annotation)
+        return _Instances(
+            {str(photo["id"]): photo for photo in content["images"]},
+            objects,
+            {str(kind["id"]): str(kind["name"]) for kind in content.get("categories", ())},
+        )
+    except MALFORMED as error:
+        raise MMRefError(f"{file} is not a COCO instances file. {describe(error)}") from error
+
+
+def _splits_of(label: str) -> list[str]:
+    """RefCLEF's "testAB" marks a ref that is in both testA and testB."""
+    if label.startswith("test") and re.fullmatch("test[ABC]{2,}", label):
+        return [f"test{letter}" for letter in label.removeprefix("test")]
+    return [label]
+
+
+def _start_photo(
+    collector: Collector, instances: _Instances, split: str, photo_id: str
+) -> tuple[Draft, dict[str, int]]:
+    """A draft with all the photo's single objects, and their places in it by annotation id."""
+    photo = instances.photos.get(photo_id)
+    if photo is None:
+        raise MMRefError(f"Photo {photo_id} is not in {INSTANCES}. Use the files of one release.")
+    number = int(photo_id) if photo_id.isdecimal() else None
+    draft = collector.photo(split, photo["file_name"], read_size(photo), number)
+    places = {
+        str(annotation["id"]): _add_object(draft, annotation, instances)
+        for annotation in instances.objects[photo_id]
+        if not annotation.get("iscrowd")
+    }
+    return draft, places
+
+
+def _add_object(draft: Draft, annotation: dict[str, Any], instances: _Instances) -> int:
+    draft.boxes.append(read_box(annotation["bbox"], sized=True))
+    draft.categories.append(instances.categories.get(str(annotation.get("category_id")), ""))
+    draft.box_rows.append(None)
+    return len(draft.boxes) - 1
+
+
+def _add_ref(
+    draft: Draft, places: dict[str, int], ref: dict[str, Any], row: int, instances: _Instances
+) -> None:
+    object_id = str(ref["ann_id"])
+    if object_id not in places:  # A crowd counts as an object only if somebody refers to it.
+        annotations = instances.objects[str(ref["image_id"])]
+        crowd = next((item for item in annotations if str(item["id"]) == object_id), None)
+        if crowd is None:
+            raise MMRefError(
+                f"Object {object_id} of {draft.name} is not in {INSTANCES}. "
+                "Use the files of one release."
+            )
+        places[object_id] = _add_object(draft, crowd, instances)
+    texts = [
+        sentence["sent"] if "sent" in sentence else " ".join(sentence["tokens"])
+        for sentence in ref["sentences"]
+    ]
+    draft.texts.extend(texts)
+    draft.targets.extend([places[object_id]] * len(texts))
+    draft.text_rows.extend([row] * len(texts))

@@ -1,0 +1,191 @@
+"""The plain table, a row for each expression: CSV, TSV, JSON Lines or Parquet."""
+
+import csv
+import itertools
+import math
+import posixpath
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from mmref.core.errors import MMRefError
+from mmref.datasets.readers.drafts import (
+    UNSPLIT,
+    Annotations,
+    Collector,
+    Finding,
+    read_box,
+    spell_split,
+)
+from mmref.datasets.readers.numbers import NumberReader
+from mmref.datasets.readers.text_files import open_text
+
+CORNERS = ("x1", "y1", "x2", "y2")
+SIZED = ("x", "y", "w", "h")
+COLUMNS = frozenset({"image", "text", "category", "split", *CORNERS, *SIZED})
+HEADER_WITHIN_LINES = 50
+
+# Each row's number, and its cells by column name or else the reason why it has none.
+Rows = Iterable[tuple[int, dict[str, Any] | MMRefError]]
+
+
+def read_delimited(file: Path) -> Annotations:
+    """Read CSV or TSV. A row's number is its line in the file."""
+    header_line, delimiter, header = _find_header(file)
+    # Semicolons are what spreadsheets write where the comma is the decimal mark.
+    usual_mark = None if delimiter == ";" else "."
+    return _read_rows(
+        file, header, lambda: _delimited_rows(file, header_line, delimiter, header), usual_mark
+    )
+
+
+def read_json_rows(file: Path, entries: Callable[[], Iterable[tuple[int, Any]]]) -> Annotations:
+    """Read JSON objects, which `entries` gives with their row numbers each time it is called."""
+
+    def rows() -> Rows:
+        for row, entry in entries():
+            if not isinstance(entry, dict):
+                yield row, MMRefError('The row is not a JSON object such as {"image": ...}.')
+            else:
+                yield row, {_column_name(key): value for key, value in entry.items()}
+
+    keys = (key for _, entry in entries() if isinstance(entry, dict) for key in entry)
+    return _read_rows(file, list(dict.fromkeys(map(_column_name, dict.fromkeys(keys)))), rows)
+
+
+def read_parquet(file: Path) -> Annotations:
+    import pyarrow
+    import pyarrow.parquet
+
+    try:
+        with pyarrow.parquet.ParquetFile(file) as table:
+            names = table.schema_arrow.names
+            used = [name for name in names if _column_name(name) in COLUMNS]
+
+            def rows() -> Rows:
+                batches = table.iter_batches(columns=used)
+                renamed = (batch.rename_columns(list(map(_column_name, used))) for batch in batches)
+                return enumerate((cells for batch in renamed for cells in batch.to_pylist()), 1)
+
+            return _read_rows(file, list(map(_column_name, names)), rows)
+    except (OSError, pyarrow.ArrowException) as error:
+        raise MMRefError(f"Cannot read {file} as Parquet: {error} Write it again.") from error
+
+
+def _column_name(cell: str) -> str:
+    return cell.strip().casefold()
+
+
+def _find_header(file: Path) -> tuple[int, str, list[str]]:
+    """The line, separator and names that give the most known columns. Titles may come before."""
+    with open_text(file) as handle:
+        lines = list(itertools.islice(handle, HEADER_WITHIN_LINES))
+    if not any(line.strip() for line in lines):
+        raise MMRefError(f"{file} is empty. It needs a header, and a row for each expression.")
+    readings = [
+        (number, delimiter, [_column_name(cell) for cell in next(_split([start], delimiter), [])])
+        for number, line in enumerate(lines, 1)
+        if (start := line[: csv.field_size_limit()].strip("\r\n")).strip()
+        for delimiter in ",;\t|"
+    ]
+    return max(readings, key=lambda reading: len(COLUMNS.intersection(reading[2])))
+
+
+def _split(lines: Iterable[str], delimiter: str) -> Any:
+    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+
+
+def _delimited_rows(file: Path, header_line: int, delimiter: str, header: list[str]) -> Rows:
+    width = max(index for index, name in enumerate(header, 1) if name)
+    with open_text(file) as handle:
+        reader = _split(itertools.islice(handle, header_line, None), delimiter)
+        next_row = header_line + 1
+        try:
+            for cells in reader:
+                row, next_row = next_row, header_line + reader.line_num + 1
+                if next_row > row + 1 and _swallows_rows(cells, delimiter):
+                    yield row, MMRefError("A quotation mark opens here and takes in the next rows.")
+                elif len(cells) > width and "".join(cells[len(header) :]).strip():
+                    yield (
+                        row,
+                        MMRefError(
+                            f"The row has {len(cells)} cells and the header {len(header)}. "
+                            f"Put quotation marks around a cell that holds {delimiter!r}."
+                        ),
+                    )
+                else:
+                    yield row, dict(zip(header, cells, strict=False))
+        except csv.Error as error:
+            raise MMRefError(
+                f"{file}, row {next_row}: {error}. Look there for an unclosed quotation mark."
+            ) from error
+
+
+def _swallows_rows(cells: list[str], delimiter: str) -> bool:
+    """Whether a cell of several lines holds a box's worth of separators and digits."""
+    pieces = (cell.split(delimiter) for cell in cells if "\n" in cell or "\r" in cell)
+    return any(sum(piece.strip()[:1].isdigit() for piece in cell) >= 4 for cell in pieces)
+
+
+def _box_columns(file: Path, header: Sequence[str]) -> tuple[str, ...]:
+    if repeated := sorted(name for name in COLUMNS if header.count(name) > 1):
+        raise MMRefError(f"{file} has the column {repeated[0]!r} twice. Keep one.")
+    forms = [form for form in (CORNERS, SIZED) if set(form) <= set(header)]
+    if len(forms) == 2:
+        raise MMRefError(f"{file} has both x1, y1, x2, y2 and x, y, w, h. Keep one form of box.")
+    if not forms or not {"image", "text"} <= set(header):
+        found = ", ".join(name[:30] for name in header[:20] if name) or "none"
+        raise MMRefError(
+            f"{file} needs the columns image, text, and either x1, y1, x2, y2 or x, y, w, h. "
+            f"Its columns are: {found}."
+        )
+    return forms[0]
+
+
+def _read_rows(
+    file: Path, header: Sequence[str], rows: Callable[[], Rows], usual_mark: str | None = "."
+) -> Annotations:
+    box_columns = _box_columns(file, header)
+
+    def column_cells(columns: Sequence[str]) -> Iterator[Any]:
+        whole_rows = (cells for _, cells in rows() if isinstance(cells, dict))
+        return (cells.get(column) for cells in whole_rows for column in columns)
+
+    numbers = NumberReader(lambda: column_cells(box_columns), usual_mark)
+    has_splits = "split" in header and any(map(_text, column_cells(["split"])))
+    collector = Collector(file, "table")
+    for row, cells in rows():
+        if isinstance(cells, MMRefError):
+            collector.reject(row, None, cells)
+            continue
+        name, text = _text(cells.get("image")), _text(cells.get("text"))
+        if not name and not text and not any(_text(cells.get(key)) for key in box_columns):
+            continue
+        if (name.casefold(), text.casefold()) == ("image", "text"):
+            continue  # Joined files repeat their header.
+        split = spell_split(_text(cells.get("split"))) or (None if has_splits else UNSPLIT)
+        try:
+            if split is None:
+                raise MMRefError("The split is missing, though other rows have one. Give it.")
+            if isinstance(cells.get("text"), list | dict | bytes):
+                raise MMRefError("The text is not one string. Give each expression its own row.")
+            values = [numbers.read(cells.get(column), column) for column in box_columns]
+            box = read_box(values, sized=box_columns == SIZED)
+            draft = collector.photo(split, name and posixpath.normpath(name.replace("\\", "/")))
+            category = sys.intern(_text(cells.get("category")))
+            collector.add(row, split, draft, box, text or None, category)
+        except MMRefError as error:
+            collector.reject(row, split, error)
+            continue
+        if not text and isinstance(blank := cells.get("text"), str) and blank:
+            message = f"The text {blank!r} is blank, so the row is an object that nobody mentions."
+            collector.notes.append(Finding(str(file), row, message))
+    return collector.finish()
+
+
+def _text(cell: Any) -> str:
+    if isinstance(cell, str):
+        return cell.strip()
+    is_empty = cell is None or (isinstance(cell, float) and math.isnan(cell))  # As pandas has it.
+    return "" if is_empty else str(cell)

@@ -1,0 +1,204 @@
+"""The one place that judges photos, boxes and texts, and turns drafts into records."""
+
+import math
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+import numpy as np
+
+from mmref.core.errors import MMRefError
+from mmref.core.photos import photo_size, read_photo
+from mmref.core.records import Record
+from mmref.core.words import split_words
+from mmref.datasets.readers.drafts import Box, Draft, Finding, Size
+from mmref.datasets.sources import Source
+
+ROUNDING = 0.1  # Pixels by which a box may overshoot its photo without a note.
+LARGEST_FRACTION = 1.5  # A box that ends this near the origin is not in pixels.
+SAMPLED_HEADERS = 256
+
+
+class PhotoCheck(Enum):
+    NONE = auto()
+    HEADER = auto()
+    PIXELS = auto()
+
+
+@dataclass
+class Verdict:
+    """The usable records of some drafts, and what was wrong with the rest."""
+
+    records: list[Record] = field(default_factory=list)
+    row_faults: list[Finding] = field(default_factory=list)
+    photo_faults: list[Finding] = field(default_factory=list)
+    notes: list[Finding] = field(default_factory=list)
+
+    @property
+    def faults(self) -> list[Finding]:
+        return sorted(self.photo_faults + self.row_faults, key=lambda fault: fault.row or 0)
+
+
+class Validator:
+    """Judges one set's drafts, split by split, into one `verdict`."""
+
+    def __init__(self, source: Source, photo_check: PhotoCheck) -> None:
+        self.source = source
+        self.photo_check = photo_check
+        self.verdict = Verdict(notes=list(source.annotations.notes))
+        self._file = str(source.annotations.file)
+        self._good_texts: set[str] = set()
+
+    def include_faults(self, splits: Sequence[str]) -> None:
+        """Take over the reader's faults that are, or may be, in these splits."""
+        faults = self.source.annotations.faults
+        self.verdict.row_faults += [fault for split, fault in faults if split in (None, *splits)]
+
+    def judge(self, split: str, drafts: Sequence[Draft], paths: Sequence[str]) -> None:
+        photo_check = self.photo_check
+        if photo_check != PhotoCheck.NONE and len(paths) > 1 and not any(map(_exists, paths)):
+            message = (
+                f"None of the {len(paths):,} photos{split and ' of ' + split} is there; "
+                f"the first would be {paths[0]}. Pass --images with their folder."
+            )
+            self.verdict.photo_faults.append(Finding(self._file, _rows(drafts[0])[0], message))
+            photo_check = PhotoCheck.NONE
+        # A refer set states its sizes and is large. A sample shows if its photos were resized.
+        samples = photo_check == PhotoCheck.HEADER and self.source.annotations.kind == "refer"
+        stride = len(drafts) // SAMPLED_HEADERS + 1 if samples else 1
+        for index, (draft, path) in enumerate(zip(drafts, paths, strict=True)):
+            size = draft.size
+            try:
+                is_trusted = index % stride and size and _exists(path)
+                if photo_check != PhotoCheck.NONE and not is_trusted:
+                    size = _measure(path, size, photo_check)
+            except MMRefError as error:
+                self.verdict.photo_faults += self._findings(_rows(draft), str(error))
+                self._record(split, draft, path, size)  # Its rows may have faults of their own.
+            else:
+                record = self._record(split, draft, path, size)
+                if record.texts:
+                    self.verdict.records.append(record)
+
+    def _findings(self, rows: Sequence[int | None], message: str) -> list[Finding]:
+        return [Finding(self._file, row, message) for row in rows]
+
+    def _record(self, split: str, draft: Draft, path: str, size: Size | None) -> Record:
+        boxes, categories, texts, targets = (
+            draft.boxes,
+            draft.categories,
+            draft.texts,
+            draft.targets,
+        )
+        width, height = size or (math.inf, math.inf)
+        bad_boxes = {
+            index
+            for index, (x1, y1, x2, y2) in enumerate(boxes)
+            # Nearly every box passes this quick test, and needs no closer look.
+            if not (0 <= x1 < x2 < width and 0 <= y1 < y2 < height and x2 > LARGEST_FRACTION)
+            and not self._accepts_box(draft, index, size)
+        }
+        bad_texts = {
+            index
+            for index, text in enumerate(texts)
+            if not (isinstance(text, str) and text in self._good_texts)
+            and not self._accepts_text(text, draft.text_rows[index])
+        }
+        if bad_boxes or bad_texts:
+            kept = [index for index in range(len(boxes)) if index not in bad_boxes]
+            places = {old: new for new, old in enumerate(kept)}
+            said = [i for i, old in enumerate(targets) if old in places and i not in bad_texts]
+            boxes, categories = [boxes[i] for i in kept], [categories[i] for i in kept]
+            texts, targets = [texts[i] for i in said], [places[targets[i]] for i in said]
+        return Record(
+            image=path,
+            boxes=np.array(boxes, dtype=np.float32).reshape(-1, 4),
+            categories=tuple(categories),
+            texts=tuple(texts),
+            targets=np.array(targets, dtype=np.int64),
+            split=split,
+            set_name=self.source.name,
+            size=size,
+            image_id=draft.image_id,
+        )
+
+    def _accepts_text(self, text: str, row: int) -> bool:
+        try:
+            split_words(text)
+        except MMRefError as error:
+            self.verdict.row_faults += self._findings([row], str(error))
+            return False
+        self._good_texts.add(text)
+        return True
+
+    def _accepts_box(self, draft: Draft, index: int, size: Size | None) -> bool:
+        """Clip a box in its draft, or report why it cannot be used."""
+        box = draft.boxes[index]
+        try:
+            clipped = draft.boxes[index] = clip_box(box, size)
+        except MMRefError as error:
+            if rows := _rows(draft, index):
+                self.verdict.row_faults += self._findings(rows, str(error))
+            else:
+                message = f"An object that nobody mentions in {draft.name} is left out. {error}"
+                self.verdict.notes += self._findings([None], message)
+            return False
+        if clipped != box and math.dist(clipped, box) > ROUNDING:
+            message = f"The box {_show(box)} in {draft.name} is clipped to {_show(clipped)}."
+            self.verdict.notes += self._findings(_rows(draft, index)[:1] or [None], message)
+        return True
+
+
+def clip_box(box: Box, size: Size | None) -> Box:
+    """The part of a box that is inside its photo. Refuses a box that cannot be meant as it is."""
+    x1, y1, x2, y2 = box
+    width, height = size or (math.inf, math.inf)
+    if not all(map(math.isfinite, box)):
+        problem = "has a number that is missing or not finite. Give all four in pixels."
+    elif x2 < x1 or y2 < y1:
+        problem = (
+            "has its corners reversed. If the last two numbers are a width and a height, "
+            "a table must name its columns x, y, w, h."
+        )
+    elif x2 == x1 or y2 == y1:
+        problem = f"has zero {'width' if x2 == x1 else 'height'}. Correct it or remove it."
+    elif x2 <= 0 or y2 <= 0 or x1 >= width or y1 >= height:
+        photo = f"{width}x{height} photo" if size else "photo"
+        problem = f"is wholly outside the {photo}. Give it in that photo's pixels."
+    elif max(x2, y2) <= LARGEST_FRACTION < max(width, height) / 2:
+        problem = "is in fractions of 1. Multiply by the photo's width and height to get pixels."
+    else:
+        return max(x1, 0), max(y1, 0), min(x2, width), min(y2, height)
+    raise MMRefError(f"The box {_show(box)} {problem}")
+
+
+def _measure(path: str, stated: Size | None, photo_check: PhotoCheck) -> Size:
+    size = read_photo(path).size if photo_check == PhotoCheck.PIXELS else photo_size(path)
+    if stated not in (None, size):
+        assert stated is not None
+        mend = (
+            "Its boxes may ignore its EXIF rotation; give them as a viewer shows it."
+            if stated == size[::-1]
+            else "Use the photo that was annotated, or scale its boxes and size."
+        )
+        raise MMRefError(
+            f"The photo {path} is {size[0]}x{size[1]}, "
+            f"but is annotated as {stated[0]}x{stated[1]}. {mend}"
+        )
+    return size
+
+
+def _rows(draft: Draft, only_object: int | None = None) -> list[int | None]:
+    """The rows that speak of a photo, or of one object in it."""
+    uses = [*enumerate(draft.box_rows), *zip(draft.targets, draft.text_rows, strict=True)]
+    rows = {row for index, row in uses if row is not None and only_object in (None, index)}
+    return [*sorted(rows)] if rows or only_object is not None else [None]
+
+
+def _exists(path: str) -> bool:
+    return os.path.isfile(path)  # noqa: PTH113
+
+
+def _show(box: Box) -> str:
+    return f"({', '.join(f'{number:g}' for number in box)})"
