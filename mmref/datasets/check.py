@@ -1,0 +1,89 @@
+"""Counts a data set and finds every fault in it."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from mmref.core.records import Record
+from mmref.datasets.readers.drafts import Finding, is_held_out, split_order
+from mmref.datasets.readers.formats import collection_paused
+from mmref.datasets.selection import photo_key
+from mmref.datasets.sources import Source
+from mmref.datasets.validation import PhotoCheck, Validator, Verdict
+
+
+def check_sources(
+    sources: Sequence[Source], open_photos: bool = True
+) -> tuple[dict[str, Any], list[Record]]:
+    """The report that `mmref check --json` prints, and the usable records."""
+    photo_check = PhotoCheck.PIXELS if open_photos else PhotoCheck.NONE
+    verdicts = [_judge(source, photo_check) for source in sources]
+    shared = list(_shared_photos(sources, verdicts))
+    report = _summarise(verdicts, shared)
+    if len(sources) > 1:
+        report["parts"] = {
+            source.name: _summarise(
+                [verdict], [note for note in shared if note.file == str(source.annotations.file)]
+            )
+            for source, verdict in zip(sources, verdicts, strict=True)
+        }
+    return report, [record for verdict in verdicts for record in verdict.records]
+
+
+def _judge(source: Source, photo_check: PhotoCheck) -> Verdict:
+    validator = Validator(source, photo_check)
+    validator.include_faults(source.annotations.splits)
+    for split in source.annotations.splits:
+        with collection_paused():
+            drafts = source.annotations.drafts(split)
+        validator.judge(split, drafts, source.locate([draft.name for draft in drafts]))
+    return validator.verdict
+
+
+def _summarise(verdicts: Sequence[Verdict], shared: Sequence[Finding]) -> dict[str, Any]:
+    splits = defaultdict(list)
+    for verdict in verdicts:
+        for record in verdict.records:
+            splits[record.split].append(record)
+    notes = [*shared, *(note for verdict in verdicts for note in verdict.notes)]
+    return {
+        "splits": {name or "all": _count(splits[name]) for name in sorted(splits, key=split_order)},
+        "faults": [fault._asdict() for verdict in verdicts for fault in verdict.faults],
+        "notes": [note._asdict() for note in notes],
+    }
+
+
+def _count(records: Sequence[Record]) -> dict[str, int]:
+    mentioned = sum(len(set(record.targets.tolist())) for record in records)
+    return {
+        "photos": len({photo_key(record.image) for record in records}),
+        "objects": mentioned,
+        "expressions": sum(len(record.texts) for record in records),
+        "unmentioned": sum(len(record.boxes) for record in records) - mentioned,
+    }
+
+
+def _shared_photos(sources: Sequence[Source], verdicts: Sequence[Verdict]) -> Iterator[Finding]:
+    """Notes on photos that are trained on in one place and held out in another."""
+    training: dict[str, dict[int | str, str]] = defaultdict(dict)
+    held_out: dict[str, set[int | str]] = defaultdict(set)
+    for record in (record for verdict in verdicts for record in verdict.records):
+        if is_held_out(record.split):
+            held_out[record.set_name].add(photo_key(record.image))
+        elif record.split:
+            training[record.set_name][photo_key(record.image)] = record.image
+    across_sets: set[int | str] = set()
+    for trained, tested in itertools.product(sources, repeat=2):
+        photos = training[trained.name]
+        if shared := photos.keys() & held_out[tested.name]:
+            across_sets |= shared
+            holder = "it" if tested is trained else tested.name
+            message = (
+                f"{len(shared):,} of the training photos of {trained.name} are held out by "
+                f"{holder}, such as {min(photos[key] for key in shared).rpartition('/')[2]}."
+            )
+            yield Finding(str(trained.annotations.file), None, message)
+    if across_sets and len(sources) > 1:
+        message = f"Training on these sets together leaves out {len(across_sets):,} shared photos."
+        yield Finding(", ".join(source.name for source in sources), None, message)
