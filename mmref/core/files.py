@@ -47,3 +47,9 @@ def _replace(draft: Path, target: Path) -> None:
     target.rename(previous)
     draft.rename(target)
     shutil.rmtree(previous)
+
+
+def cache_dir() -> Path:
+    """Where mmref keeps what it can make again: $MMREF_CACHE, or else ~/.cache/mmref."""
+    user_cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return Path(os.environ.get("MMREF_CACHE") or user_cache / "mmref")

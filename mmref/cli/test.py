@@ -1,0 +1,102 @@
+"""Score a model on every expression of a data set."""
+
+import argparse
+import json
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from mmref.cli import options
+from mmref.core.errors import MMRefError
+from mmref.core.files import staged
+
+if TYPE_CHECKING:
+    from mmengine.config import Config
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("config", nargs="?", metavar="CONFIG", help="a path or a bundled name")
+    parser.add_argument("checkpoint", nargs="?", metavar="CHECKPOINT", help="weights for CONFIG")
+    options.add_model_option(parser)
+    options.add_data_options(parser)
+    parser.add_argument(
+        "--split", nargs="+", metavar="NAME", help="default: val; 'all' is every held-out split"
+    )
+    parser.add_argument(
+        "--batch-size", type=options.positive_int, metavar="N", help="photos a step"
+    )
+    parser.add_argument(
+        "--candidates",
+        default="det",
+        metavar="{gt,det,FILE}",
+        help="what a two-stage model chooses among: the annotated objects, its own detections "
+        "(default), or those in a file",
+    )
+    parser.add_argument("--out", metavar="FILE", help="write every answer, as JSON Lines")
+    parser.add_argument("--show-dir", type=Path, metavar="DIR", help="draw every answer")
+    parser.add_argument("--json", action="store_true", help="print the figures as JSON")
+    options.add_run_options(parser)
+    options.add_runtime_options(parser)
+
+
+def _configure(args: argparse.Namespace, description: dict) -> "Config":
+    from mmref.engine.config import choose_data, load_config, override, stored_config
+
+    config = load_config(args.config) if args.config else stored_config(description)
+    override(config, options.parse_overrides(args.cfg_options))
+    choose_data(config, args.data, args.images, args.sets, args.scheme)
+    if args.split:
+        config.test_dataloader.dataset.split = args.split[0] if len(args.split) == 1 else args.split
+    if args.batch_size:
+        config.test_dataloader.batch_size = args.batch_size
+    if args.out:
+        metrics = config.test_evaluator
+        (metrics[0] if isinstance(metrics, list) else metrics).out_file = args.out
+    return config
+
+
+def measure(args: argparse.Namespace) -> dict:
+    import mmref.plugin  # noqa: F401
+    from mmref.engine.devices import join_processes
+    from mmref.inference.evaluation import evaluate_config
+    from mmref.inference.loading import open_model, predictor_for
+
+    options.import_plugins(args.plugin)
+    stored = open_model(args.checkpoint or args.model)
+    config = _configure(args, stored.description)
+    join_processes(args.launcher, args.device)
+    predictor = predictor_for(stored, config.get("model"), args.device, args.exact, args.threads)
+    return evaluate_config(predictor, config, args.candidates, args.show_dir)
+
+
+def format_table(figures: dict) -> str:
+    """A row for each set and split, and one for all of them; shares are in per cent."""
+    rows = {**figures.get("parts", {}), "all": figures}
+    shares = [key for key in figures if key.startswith(("accuracy", "precision", "mean_iou"))]
+    cells = [["", "expressions", *shares]]
+    for name, row in rows.items():
+        cells.append(
+            [name, f"{row['expressions']:,}", *(f"{100 * row[key]:.2f}" for key in shares)]
+        )
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    lines = ["  ".join(map(str.rjust, row, widths)) for row in cells]
+    lines.append(
+        f"{figures['ms_per_photo']:.1f} ms a photo, {figures['ms_per_expression']:.1f} ms an "
+        f"expression. Expressions with unknown words: {figures['with_unknown_words']:,}."
+    )
+    return "\n".join(lines)
+
+
+def run(args: argparse.Namespace) -> None:
+    if (args.checkpoint and args.model) or (args.config and not (args.checkpoint or args.model)):
+        raise MMRefError("Give either CONFIG and CHECKPOINT, or --model MODEL.")
+    with redirect_stdout(sys.stderr):
+        figures = measure(args)
+    from mmengine.dist import is_main_process
+
+    if is_main_process():
+        if args.work_dir:
+            with staged(Path(args.work_dir, "test.json")) as draft:
+                draft.write_text(json.dumps(figures, indent=1))
+        print(json.dumps(figures) if args.json else format_table(figures))

@@ -1,0 +1,48 @@
+"""All that stands between mmref and the unmaintained parts of the OpenMMLab stack.
+
+mmcv's compiled operators no longer build on current torch, and MMDetection does not import
+without them. Importing this module puts a stand-in in their place, unless they are installed.
+"""
+
+import importlib.machinery
+import importlib.util
+import sys
+import types
+import warnings
+from collections.abc import Callable
+from typing import NoReturn
+
+import torchvision
+from torch import Tensor
+
+from mmref.core.errors import MMRefError
+
+_OPERATORS = "mmcv._ext"
+
+
+class _StandInOperators(types.ModuleType):
+    @staticmethod
+    def nms(boxes: Tensor, scores: Tensor, iou_threshold: float, offset: int) -> Tensor:
+        corners = boxes.float() + boxes.new_tensor([0, 0, offset, offset])
+        return torchvision.ops.nms(corners, scores.float(), iou_threshold)
+
+    def __getattr__(self, name: str) -> Callable[..., NoReturn]:
+        if name.startswith("__"):
+            raise AttributeError(name)
+
+        def refuse(*args: object, **kwargs: object) -> NoReturn:
+            raise MMRefError(
+                f"mmcv's compiled operator {name!r} is not in mmcv-lite. Choose a layer that does "
+                "without it (for RoIAlign, set use_torchvision=True), or install compiled mmcv."
+            )
+
+        return refuse
+
+
+if _OPERATORS not in sys.modules and importlib.util.find_spec(_OPERATORS) is None:
+    sys.modules[_OPERATORS] = _StandInOperators(_OPERATORS)
+    sys.modules[_OPERATORS].__spec__ = importlib.machinery.ModuleSpec(_OPERATORS, None)
+
+# Their use of deprecated torch calls is nothing that a user can act on.
+for _category in (FutureWarning, DeprecationWarning):
+    warnings.filterwarnings("ignore", category=_category, module=r"mm(engine|cv|det)\.|torch\.jit")

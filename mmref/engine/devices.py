@@ -1,0 +1,39 @@
+"""The device that a model runs on, and the processes that share a run."""
+
+import os
+
+import torch
+from mmengine.dist import init_dist, is_distributed
+
+from mmref.core.errors import MMRefError
+
+
+def choose_device(name: str | torch.device | None = None) -> torch.device:
+    """The named device; by default, a GPU when there is one."""
+    try:
+        device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
+        return torch.empty(0, device=device).device
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise MMRefError(
+            f"The device {name!r} is not available here. Use 'cpu', or 'cuda' or 'cuda:N' on a "
+            "machine with that GPU."
+        ) from error
+
+
+def has_fast_bfloat16(device: torch.device) -> bool:
+    """Whether the hardware multiplies in bf16. Where it is emulated, fp32 is faster."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
+def join_processes(launcher: str, device: str | None, options: dict | None = None) -> None:
+    """Join the launcher's other processes, if there is a launcher."""
+    if launcher == "none" or is_distributed():
+        return
+    if launcher == "pytorch" and "RANK" not in os.environ:
+        raise MMRefError("--launcher pytorch needs torchrun; see tools/dist_train.sh.")
+    if launcher == "pytorch" and (device == "cpu" or not torch.cuda.is_available()):
+        torch.distributed.init_process_group("gloo")  # MMEngine's own start-up asks for a GPU.
+    else:
+        init_dist(launcher, **(options or {}))

@@ -1,0 +1,37 @@
+"""The parts of a model's config that come from its training data, such as the vocabulary.
+
+A registered class lists them in `learned_fields`, and gives their values from a static method
+`learn(config, records)`. When fine-tuning, that `config` already has the earlier model's values.
+"""
+
+import copy
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from mmref.core.folder import nested_dicts
+from mmref.core.records import Record
+from mmref.engine.overrides import registered
+
+
+def learners(config: dict) -> Iterator[tuple[tuple, dict, Any]]:
+    for path, part in nested_dicts(config):
+        for kind in registered(part.get("type")):
+            if hasattr(kind, "learned_fields"):
+                yield path, part, kind
+
+
+def inherit_learned(config: dict, earlier: dict) -> dict:
+    """`config` with what the same parts of a trained model's config had learned."""
+    config, earlier_parts = copy.deepcopy(config), dict(nested_dicts(earlier))
+    for path, part, kind in learners(config):
+        source = earlier_parts.get(path, {})
+        if source.get("type") == part["type"]:
+            part.update({key: source[key] for key in kind.learned_fields if key in source})
+    return config
+
+
+def learn_from(config: dict, records: Sequence[Record]) -> dict:
+    config = copy.deepcopy(config)
+    for _, part, kind in learners(config):
+        part.update(kind.learn(part, records))
+    return config

@@ -1,0 +1,94 @@
+"""Refuses a `--cfg-options` key that nothing would read, which MMEngine adds without a word."""
+
+import difflib
+import inspect
+from collections.abc import Iterator
+from typing import Any
+
+import mmdet.registry
+import mmengine.registry
+from mmengine.config import Config
+from mmengine.runner import Runner
+from torch.utils.data import DataLoader
+
+from mmref.core.errors import MMRefError
+from mmref.core.geometry import Frame
+
+# Settings that the runner reads from the top of a config, beside its own arguments.
+_RUN_SETTINGS = [
+    "activation_checkpointing",
+    "compile",
+    "custom_imports",
+    "device",
+    "efficient_conv_bn_eval",
+    "find_unused_parameters",
+    "init_model",
+    "model_wrapper_cfg",
+    "schedule_epochs",
+    "sync_bn",
+]
+# What reads the dicts that have no `type`.
+_READERS: dict[str, Any] = {
+    "frame": Frame,
+    "randomness": Runner.set_randomness,
+    **dict.fromkeys(("train_dataloader", "val_dataloader", "test_dataloader"), DataLoader),
+}
+
+
+def registered(name: object) -> list[Any]:
+    """Whatever MMDetection and MMEngine have registered under `name`. Nothing is imported by it."""
+    registries = [*vars(mmdet.registry).values(), *vars(mmengine.registry).values()]
+    return [
+        registry.module_dict[name]
+        for registry in registries
+        if isinstance(registry, mmengine.registry.Registry)
+        and isinstance(name, str)
+        and name in registry.module_dict
+    ]
+
+
+def _arguments(reader: Any) -> Iterator[str]:
+    """Names that a function takes, or a class and the bases that it passes the rest on to."""
+    for function in (
+        [base.__init__ for base in reader.__mro__] if inspect.isclass(reader) else [reader]
+    ):
+        parameters = inspect.signature(function).parameters.values()
+        yield from (parameter.name for parameter in parameters)
+        if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
+            return
+
+
+def _accepted_keys(config: Config, name: str, node: dict) -> set[str] | None:
+    """The keys that `node` may gain, or None if nothing here can tell."""
+    if not name:
+        return {*_arguments(Runner), *_RUN_SETTINGS}
+    kind = node.get("type", config.get("data", {}).get("type") if name == "dataset" else None)
+    readers = [_READERS[name]] if name in _READERS else registered(kind)
+    if not readers:
+        return None
+    extra = {"optim_wrapper": ["paramwise_cfg", "constructor"]}.get(name, [])
+    return {"type", "_delete_", *extra, *(key for reader in readers for key in _arguments(reader))}
+
+
+def check_override(config: Config, dotted: str) -> None:
+    node: Any = config
+    name = ""
+    for key in dotted.split("."):
+        if isinstance(node, list | tuple):
+            if not key.isdecimal() or int(key) >= len(node):
+                raise MMRefError(f"--cfg-options {dotted}: `{name}` is a list of {len(node)}.")
+            node = node[int(key)]
+        elif not isinstance(node, Config | dict):
+            if node is None:
+                return
+            raise MMRefError(f"--cfg-options {dotted}: `{name}` is {node!r} and has no keys.")
+        elif key in node:
+            node = node[key]
+        else:
+            accepted = _accepted_keys(config, name, node)
+            nearest = difflib.get_close_matches(key, [*map(str, node), *(accepted or ())], 1, 0.7)
+            if key not in accepted if accepted else nearest:
+                hint = f" Did you mean `{nearest[0]}`?" if nearest else ""
+                raise MMRefError(f"--cfg-options {dotted}: nothing reads the key `{key}`.{hint}")
+            return
+        name = key

@@ -1,0 +1,105 @@
+"""Trained models on disk: model folders, work directories and checkpoints."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import safetensors.torch
+from mmdet.registry import MODELS
+from mmengine.config import ConfigDict
+from mmengine.registry import DefaultScope
+from torch import Tensor, nn
+
+from mmref.core import folder
+from mmref.core.errors import MMRefError
+from mmref.core.files import StrPath, staged
+from mmref.engine.centernet import convert_centernet, is_centernet
+from mmref.engine.checkpoints import list_checkpoints, read_checkpoint
+from mmref.engine.learned import inherit_learned
+from mmref.engine.overrides import registered
+from mmref.engine.weights import load_exactly
+
+MODEL_FOLDER = "model"
+# MMDetection looks these up in `mmcv.ops`, not in a registry.
+_OPERATORS = ("nms", "soft_nms", "RoIAlign")
+
+
+@dataclass
+class StoredModel:
+    source: Path
+    weights: dict[str, Tensor]
+    description: folder.Json  # Empty for weights that mmref did not save.
+
+    @classmethod
+    def from_checkpoint(cls, checkpoint: dict, source: Path) -> "StoredModel":
+        weights = checkpoint["state_dict"]
+        if "mmref" in checkpoint:
+            description = folder.check_description(checkpoint["mmref"], source)
+            check_types(description, source)
+            return cls(source, weights, description)
+        if all(key.startswith("module.") for key in weights):  # Saved from inside a wrapper.
+            weights = {key.removeprefix("module."): value for key, value in weights.items()}
+        return cls(source, convert_centernet(weights) if is_centernet(weights) else weights, {})
+
+    def build(self, config: dict | None = None) -> nn.Module:
+        """The model, ready to answer: as it was saved, or as a model `config` describes it."""
+        if config is not None:
+            config = inherit_learned(config, self.description.get("model", {}))
+        elif "model" not in self.description:
+            raise MMRefError(
+                f"{self.source} holds weights but no model description. Give the config too: "
+                "mmref test CONFIG CHECKPOINT."
+            )
+        model = build_model(config or self.description["model"])
+        load_exactly(model, self.weights, self.source)
+        return model.eval()
+
+
+def build_model(config: dict) -> nn.Module:
+    with DefaultScope.overwrite_default_scope("mmdet"):
+        try:
+            return MODELS.build(ConfigDict(config))
+        except (KeyError, TypeError) as error:  # An unknown type, or an argument that it lacks.
+            raise MMRefError(f"The model's config does not build: {error}") from error
+
+
+def check_types(description: folder.Json, source: Path) -> None:
+    """MMEngine imports any `type` or `_scope_` that it does not know, and importing runs code."""
+    for _, part in folder.nested_dicts(description):
+        kind = part.get("type")
+        if "_scope_" in part:
+            raise MMRefError(f"{source} names the scope {part['_scope_']!r}, which is not allowed.")
+        if kind is not None and kind not in _OPERATORS and not registered(kind):
+            raise MMRefError(
+                f"{source} names the type {kind!r}, which is not registered. If it comes from a "
+                "plug-in that you trust, pass --plugin MODULE, or import that module first."
+            )
+
+
+def read_model(location: StrPath) -> StoredModel:
+    """Read a model folder, a work directory or a checkpoint."""
+    path = Path(location)
+    if path.name == folder.WEIGHTS_FILE and path.with_name(folder.CONFIG_FILE).is_file():
+        path = path.parent
+    if path.is_file():
+        return StoredModel.from_checkpoint(read_checkpoint(path), path)
+    if (path / folder.WEIGHTS_FILE).is_file() or (path / folder.CONFIG_FILE).is_file():
+        saved = {
+            "mmref": folder.read_description(path),
+            **read_checkpoint(path / folder.WEIGHTS_FILE),
+        }
+        return StoredModel.from_checkpoint(saved, path)
+    if (path / MODEL_FOLDER).is_dir():
+        return read_model(path / MODEL_FOLDER)
+    if checkpoints := list_checkpoints(path):
+        return read_model(checkpoints[0])
+    found = "holds no model" if path.is_dir() else "does not exist"
+    raise MMRefError(f"{path} {found}. Name a model folder, a work directory or a checkpoint.")
+
+
+def write_model_folder(path: Path, description: folder.Json, weights: dict[str, Tensor]) -> None:
+    with staged(path) as draft:
+        draft.mkdir()
+        folder.write_description(draft, description)
+        # safetensors takes neither channels-last tensors nor ones that share memory.
+        plain = {key: value.cpu().contiguous().clone() for key, value in weights.items()}
+        (draft / folder.WEIGHTS_FILE).write_bytes(safetensors.torch.save(plain))

@@ -1,0 +1,77 @@
+"""Putting stored weights into a model. MMEngine only warns about ones that do not fit."""
+
+from pathlib import Path
+
+from mmengine.logging import print_log
+from torch import Tensor, nn
+
+from mmref.core.errors import MMRefError
+
+Weights = dict[str, Tensor]
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
+
+
+def load_exactly(model: nn.Module, weights: Weights, source: Path) -> None:
+    wanted = model.state_dict()
+    faults = {
+        "missing": [key for key in wanted if key not in weights],
+        "not in the model": [key for key in weights if key not in wanted],
+        "of another shape": [
+            f"{key} {list(weights[key].shape)} for {list(value.shape)}"
+            for key, value in wanted.items()
+            if key in weights and weights[key].shape != value.shape
+        ],
+    }
+    if any(faults.values()):
+        found = "; ".join(f"{fault}: {_some(keys)}" for fault, keys in faults.items() if keys)
+        raise MMRefError(
+            f"The weights in {source} do not fit this {type(model).__name__} config ({found}). "
+            "Use the config that they were trained with, or fine-tune from them with --init."
+        )
+    model.load_state_dict(weights)
+
+
+def _fitting(model: nn.Module, weights: Weights) -> Weights:
+    """The weights that have a place in `model`. An embedding that has grown keeps its first rows."""
+    wanted = model.state_dict()
+    tables = {f"{name}.weight" for name, x in model.named_modules() if isinstance(x, nn.Embedding)}
+
+    def fits(key: str, value: Tensor) -> bool:
+        place = wanted[key][: len(value)] if key in tables else wanted[key]
+        return place.shape == value.shape
+
+    return {key: value for key, value in weights.items() if key in wanted and fits(key, value)}
+
+
+def start_from(model: nn.Module, weights: Weights, source: Path) -> None:
+    """Initialise `model` for fine-tuning: stored weights where they fit, its own start elsewhere."""
+    fitting = _fitting(model, weights)
+    if not fitting.keys() & dict(model.named_parameters()):
+        raise MMRefError(
+            f"None of the weights in {source} fit this {type(model).__name__} config; all would "
+            f"be skipped ({_some(list(weights))}). Start from a model of the same kind."
+        )
+    for name, part in model.named_modules():
+        if all(key in fitting for key, _ in part.named_parameters(prefix=name)):
+            _forget_pretrained(part)
+    model.init_weights()
+
+    state = model.state_dict()
+    for key, value in fitting.items():
+        (state[key][: len(value)] if value.ndim else state[key]).copy_(value)
+    print_log(f"{len(fitting)} of {len(state)} tensors start from {source}.", "current")
+    for what, keys in (("Skipped, as they do not fit", weights), ("Started afresh", state)):
+        if left := [key for key in keys if key not in fitting]:
+            print_log(f"{what}: {', '.join(left)}", "current")
+
+
+def _forget_pretrained(part: nn.Module) -> None:
+    """Spare a download whose every weight is about to be replaced."""
+    start = getattr(part, "init_cfg", None)
+    if isinstance(start, dict) and start.get("type") == "Pretrained":
+        vars(part)["init_cfg"] = None
+    if getattr(part, "pretrained", None):
+        vars(part)["pretrained"] = None

@@ -1,0 +1,92 @@
+"""Precision of the answers, over every expression."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from mmdet.registry import METRICS
+from mmengine.evaluator import BaseMetric
+
+from mmref.core.files import staged
+from mmref.core.geometry import box_iou
+from mmref.core.records import Record
+
+
+def score_answers(record: Record, answers: dict) -> list[dict[str, Any]]:
+    """A row for each expression of one photo.
+
+    Args:
+        answers: `bboxes` (Q, 4) in the photo's pixels; `scores` (Q,), negative where there is no
+            answer; `unknown_words`; and `picks` (Q,) if the candidates were the annotated objects.
+    """
+    boxes, truth = np.asarray(answers["bboxes"]), record.boxes[record.targets]
+    scores = np.asarray(answers["scores"])
+    overlaps = np.where(scores >= 0, box_iou(boxes, truth), 0)
+    rows = []
+    for index, text in enumerate(record.texts):
+        row = {
+            "image": record.image,
+            "text": text,
+            "box": boxes[index].tolist() if scores[index] >= 0 else None,
+            "score": max(float(scores[index]), 0.0),
+            "iou": float(overlaps[index]),
+            "truth": truth[index].tolist(),
+            "set": record.set_name,
+            "split": record.split,
+            "unknown_words": answers["unknown_words"][index],
+        }
+        if "picks" in answers:
+            row["right_object"] = int(answers["picks"][index]) == int(record.targets[index])
+        rows.append(row)
+    return rows
+
+
+def summarise(rows: Sequence[dict], thresholds: Sequence[float] = (0.5, 0.75, 0.9)) -> dict:
+    overlaps = np.array([row["iou"] for row in rows])
+    summary: dict[str, float] = {"expressions": len(rows)}
+    if "right_object" in rows[0]:
+        summary["accuracy"] = float(np.mean([row["right_object"] for row in rows]))
+    summary |= {f"precision@{level}": float(np.mean(overlaps >= level)) for level in thresholds}
+    summary["mean_iou"] = float(overlaps.mean())
+    summary["with_unknown_words"] = sum(bool(row["unknown_words"]) for row in rows)
+    return summary
+
+
+@METRICS.register_module()
+class GroundingMetric(BaseMetric):
+    """Precision at each IoU threshold (inclusive), and mean IoU. No answer counts as a miss.
+
+    Several sets or splits are pooled, and each is also given under "parts".
+
+    Args:
+        out_file: Where to write the row of every expression, as JSON Lines.
+    """
+
+    default_prefix = ""
+
+    def __init__(
+        self, thresholds: Sequence[float] = (0.5, 0.75, 0.9), out_file: str | None = None
+    ) -> None:
+        super().__init__()
+        self.thresholds, self.out_file = thresholds, out_file
+
+    def process(self, data_batch: Any, data_samples: Sequence[dict]) -> None:
+        # One result a photo: MMEngine cuts the gathered list to the data set's length.
+        for sample in data_samples:
+            self.results.append(score_answers(sample["record"], sample["pred_instances"]))
+
+    def compute_metrics(self, results: list) -> dict:
+        rows = [row for photo in results for row in photo]
+        if self.out_file:
+            with staged(self.out_file) as draft, draft.open("w", encoding="utf-8") as file:
+                file.writelines(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
+        summary = summarise(rows, self.thresholds)
+        parts: dict[str, list[dict]] = {}
+        for row in rows:
+            parts.setdefault(f"{row['set']}/{row['split']}".strip("/"), []).append(row)
+        if len(parts) > 1:
+            summary["parts"] = {
+                name: summarise(part, self.thresholds) for name, part in parts.items()
+            }
+        return summary

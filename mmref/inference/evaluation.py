@@ -1,0 +1,98 @@
+"""Testing a model through the same predictor that users call."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from mmdet.registry import DATASETS
+from mmengine.config import Config
+from mmengine.dist import get_dist_info
+from mmengine.evaluator import Evaluator
+from mmengine.registry import DefaultScope
+from tqdm import tqdm
+
+from mmref.core.photos import read_photo
+from mmref.core.records import Record
+from mmref.engine.config import complete_loaders
+from mmref.inference.backend import Regions
+from mmref.inference.drawing import draw_answers, save_picture
+from mmref.inference.predictor import Predictor, batches
+
+CandidateSource = Callable[[Record], Regions]
+
+_READERS = 4
+
+
+def annotated_objects(record: Record) -> Regions:
+    return Regions(record.boxes, record.categories)
+
+
+def _read_ahead(predictor: Predictor, groups: Sequence[list[Record]]) -> Iterator[list]:
+    """Each group's photos on their canvases, read while the group before is in the model."""
+    with ThreadPoolExecutor(_READERS) as readers:
+        ready = None
+        for group in groups:
+            coming = readers.map(predictor.fit, [record.image for record in group])
+            if ready is not None:
+                yield list(ready)
+            ready = coming
+        if ready is not None:
+            yield list(ready)
+
+
+def evaluate(
+    predictor: Predictor,
+    records: Sequence[Record],
+    evaluator: Evaluator,
+    batch_size: int = 8,
+    candidates: CandidateSource | None = None,
+    show_dir: Path | None = None,
+) -> dict:
+    """The evaluator's figures, and the time taken. Several processes share the photos."""
+    rank, world_size = get_dist_info()
+    # MMEngine gathers results in turn from each process, and needs as many from every one.
+    turns = range(rank, -(-len(records) // world_size) * world_size, world_size)
+    share = [records[turn % len(records)] for turn in turns]
+    groups = list(batches(share, batch_size))
+    numbering, drawing_time, started = iter(turns), 0.0, time.perf_counter()
+    with tqdm(desc="Testing", total=len(share), unit="photo", disable=rank > 0 or None) as bar:
+        for group, fitted in zip(groups, _read_ahead(predictor, groups), strict=True):
+            regions = None if candidates is None else list(map(candidates, group))
+            for record, photo in zip(group, predictor.encode_fitted(fitted, regions), strict=True):
+                texts = predictor.encode_texts(record.texts, allow_unknown=True)
+                boxes, scores, picks = (part[:, 0] for part in predictor.rank(photo, texts, 1))
+                answers = {"bboxes": boxes, "scores": scores, "unknown_words": texts.unknown_words}
+                if candidates is annotated_objects:
+                    answers["picks"] = picks
+                evaluator.process([{"record": record, "pred_instances": answers}])
+                if show_dir and (number := next(numbering)) < len(records):
+                    paused = time.perf_counter()
+                    picture = draw_answers(
+                        read_photo(record.image),
+                        predictor.ground(photo, texts),
+                        truths=record.boxes[record.targets],
+                    )
+                    save_picture(picture, show_dir / f"{number:06}_{Path(record.image).stem}.jpg")
+                    drawing_time += time.perf_counter() - paused
+            bar.update(len(group))
+    milliseconds = 1000 * (time.perf_counter() - started - drawing_time)
+    return {
+        **evaluator.evaluate(len(records)),
+        "ms_per_photo": milliseconds / len(share),
+        "ms_per_expression": milliseconds / sum(len(record.texts) for record in share),
+    }
+
+
+def evaluate_config(
+    predictor: Predictor, config: Config, candidates: str = "det", show_dir: Path | None = None
+) -> dict:
+    """`evaluate` on a config's test data. `candidates` is "gt", "det" or a detections file."""
+    complete_loaders(config)
+    with DefaultScope.overwrite_default_scope("mmdet"):
+        records = list(DATASETS.build(config.test_dataloader.dataset).records())
+        evaluator = Evaluator(config.test_evaluator)
+    source = {"gt": annotated_objects, "det": None}[candidates]
+    return evaluate(
+        predictor, records, evaluator, config.test_dataloader.batch_size, source, show_dir
+    )

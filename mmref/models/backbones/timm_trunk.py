@@ -1,0 +1,77 @@
+"""Any timm model as a feature pyramid."""
+
+import math
+from collections.abc import Sequence
+
+import torch.nn.functional as F
+from mmdet.registry import MODELS
+from torch import Tensor, nn
+
+from mmref.core.errors import MMRefError
+
+
+@MODELS.register_module()
+class TimmTrunk(nn.Module):
+    """Gives a map for each of `strides`: timm's deepest of that stride, or the nearest, resized.
+
+    Args:
+        name: An architecture of timm's, such as "dla34".
+        pretrained: The weights that training starts from: a Hub name such as "timm/dla34.in1k",
+            or a local file.
+        options: Further arguments for `timm.create_model`, such as `img_size`.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        pretrained: str | None = None,
+        strides: Sequence[int] = (4, 8, 16, 32),
+        options: dict | None = None,
+    ) -> None:
+        super().__init__()
+        self.name, self.pretrained, self.strides = name, pretrained, list(strides)
+        self.options = dict(options or {})
+        offered = self._create().feature_info.get_dicts()
+        chosen = [
+            min(reversed(offered), key=lambda level: abs(math.log2(level["reduction"] / stride)))
+            for stride in strides
+        ]
+        # Asking only for these drops the layers behind them, which would get no gradient.
+        indices = sorted({level["index"] for level in chosen})
+        self.options["out_indices"] = indices
+        self.network = self._create()
+        self.sources = [indices.index(level["index"]) for level in chosen]
+        self.channels = [level["num_chs"] for level in chosen]
+
+    def _create(self, **start: object) -> nn.Module:
+        import timm  # It takes a second to import, and other trunks do without it.
+
+        if ":" in self.name or not timm.is_model(self.name):
+            raise MMRefError(f"timm has no architecture {self.name!r}; see timm.list_models().")
+        return timm.create_model(self.name, **self.options, features_only=True, **start)
+
+    def init_weights(self) -> None:
+        if self.pretrained is None:
+            return
+        is_file = self.pretrained.endswith((".safetensors", ".pth", ".bin"))
+        source = {"file": self.pretrained} if is_file else {"hf_hub_id": self.pretrained, "url": ""}
+        try:
+            trained = self._create(pretrained=True, pretrained_cfg_overlay=source)
+        except Exception as error:  # The Hub, the network and torch each raise their own kinds.
+            raise MMRefError(
+                f"Cannot load the weights {self.pretrained!r} into {self.name}: "
+                f"{str(error).strip().splitlines()[0]} Set model.backbone.pretrained to a local "
+                "file, or train with --from-scratch."
+            ) from error
+        self.network.load_state_dict(trained.state_dict())
+
+    def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
+        maps = self.network(pixels)
+        if getattr(self.network, "output_fmt", None) == "NHWC":
+            maps = [level.permute(0, 3, 1, 2) for level in maps]
+        pyramid = []
+        for source, stride in zip(self.sources, self.strides, strict=True):
+            level, size = maps[source], tuple(side // stride for side in pixels.shape[2:])
+            fits = level.shape[2:] == size
+            pyramid.append(level if fits else F.interpolate(level, size, mode="bilinear"))
+        return tuple(pyramid)

@@ -1,0 +1,154 @@
+"""The contract that every model fills in: four steps on tensors, and a loss."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+
+import torch
+from mmdet.models.detectors import BaseDetector
+from mmdet.registry import MODELS
+from mmdet.structures import DetDataSample
+from mmengine.dist import all_reduce
+from mmengine.structures import InstanceData
+from torch import Tensor
+
+from mmref.core.geometry import Frame
+
+Features = dict[str, Tensor]
+
+IMAGENET_MEAN = (123.675, 116.28, 103.53)
+IMAGENET_STD = (58.395, 57.12, 57.375)
+
+
+class Grounder(BaseDetector):
+    """Scores candidate boxes that do not depend on the text, and takes the best.
+
+    A subclass fills in `encode_photos`, `encode_texts`, `score`, `boxes` and `compute_loss`.
+    Training, evaluation, prediction and export all run those same methods.
+
+    Args:
+        frame: Arguments of `Frame`: how photos are fitted to the network.
+        text_encoder: Config of a `TextEncoder`.
+        pixel_mean, pixel_std: RGB statistics. They are saved with the weights that expect them.
+    """
+
+    takes_candidates = False  # Whether boxes from outside can replace the model's own.
+    pixel_mean: Tensor
+    pixel_std: Tensor
+
+    def __init__(
+        self,
+        frame: dict,
+        text_encoder: dict,
+        pixel_mean: Sequence[float] = IMAGENET_MEAN,
+        pixel_std: Sequence[float] = IMAGENET_STD,
+        data_preprocessor: dict | None = None,
+        init_cfg: dict | None = None,
+    ) -> None:
+        super().__init__(data_preprocessor, init_cfg)
+        self.frame = Frame(**frame)
+        self.text_encoder = MODELS.build(text_encoder)
+        self.register_buffer("pixel_mean", torch.tensor(pixel_mean, dtype=torch.float32))
+        self.register_buffer("pixel_std", torch.tensor(pixel_std, dtype=torch.float32))
+
+    @abstractmethod
+    def encode_photos(
+        self,
+        canvases: Sequence[Tensor],
+        windows: Tensor,
+        candidates: Sequence[InstanceData] | None = None,
+    ) -> list[Features]:
+        """All that does not depend on the text, for each photo.
+
+        Args:
+            canvases: B times (H, W, 3) uint8 RGB.
+            windows: (B, 4) the part of each canvas that is photo.
+            candidates: For each photo, `bboxes` (K, 4) and `labels` (K,) to choose among.
+        """
+
+    @abstractmethod
+    def encode_texts(self, tokens: Tensor, mask: Tensor) -> Features:
+        """All that does not depend on the photo, from (Q, T) inputs. Every value has Q rows."""
+
+    @abstractmethod
+    def score(self, photo: Features, texts: Features) -> Tensor:
+        """(Q, K): how well each candidate of one photo fits each expression."""
+
+    @abstractmethod
+    def boxes(self, photo: Features, texts: Features, picks: Tensor) -> Tensor:
+        """(Q, k, 4): the boxes of the candidates whose indices are in `picks` (Q, k)."""
+
+    @abstractmethod
+    def compute_loss(
+        self, photos: list[Features], texts: list[Features], samples: Sequence[DetDataSample]
+    ) -> Features:
+        """Named losses, each summed over the expressions of the batch."""
+
+    def confidence(self, photo: Features, scores: Tensor) -> Tensor:
+        """(Q, K) from 0 to 1, in the order of `scores`; negative for what is no answer at all."""
+        return scores.sigmoid()
+
+    def explain(self, photo: Features, texts: Features, picks: Tensor) -> Features:
+        """Why the candidates `picks` (Q,) were chosen: fields of `Explanation`, with Q rows."""
+        return {}
+
+    def match(self, photo: Features, texts: Features, count: int) -> tuple[Tensor, Tensor, Tensor]:
+        """Boxes (Q, k, 4), confidences (Q, k) and indices (Q, k) of up to `count` candidates."""
+        confidence = self.confidence(photo, self.score(photo, texts).float())
+        best, picks = confidence.topk(torch.sym_min(count, confidence.shape[1]))
+        return self.boxes(photo, texts, picks), best, picks
+
+    def normalise(self, canvases: Sequence[Tensor]) -> Tensor:
+        """(B, 3, H, W) network input, laid out channels-last, from canvases of one size."""
+        return ((torch.stack(list(canvases)) - self.pixel_mean) / self.pixel_std).permute(
+            0, 3, 1, 2
+        )
+
+    def encode_samples(
+        self, canvases: Sequence[Tensor], samples: Sequence[DetDataSample]
+    ) -> list[Features]:
+        """`encode_photos` on a loader's batch. A two-stage model adds the annotated objects."""
+        windows = self.pixel_mean.new_tensor([sample.placement.window for sample in samples])
+        return self.encode_photos(canvases, windows)
+
+    def extract_feat(
+        self, canvases: Sequence[Tensor], samples: Sequence[DetDataSample]
+    ) -> tuple[list[Features], list[Features]]:
+        """Each photo's features, and those of its expressions."""
+        wordings = [text for sample in samples for text in sample.expressions.texts]
+        inputs = self.text_encoder.tokenizer.encode(wordings)
+        texts = self.encode_texts(*(torch.from_numpy(x).to(self.pixel_mean.device) for x in inputs))
+        counts = [len(sample.expressions) for sample in samples]
+        by_photo = zip(*(value.split(counts) for value in texts.values()), strict=True)
+        photos = self.encode_samples(canvases, samples)
+        return photos, [dict(zip(texts, values, strict=True)) for values in by_photo]
+
+    def loss(self, canvases: Sequence[Tensor], samples: Sequence[DetDataSample]) -> Features:
+        losses = self.compute_loss(*self.extract_feat(canvases, samples), samples)
+        # Gradients are averaged over processes, so this gives every expression the same weight.
+        count = self.pixel_mean.new_tensor(sum(len(sample.expressions) for sample in samples))
+        all_reduce(count, op="mean")
+        return {name: value / count for name, value in losses.items()}
+
+    def predict(
+        self, canvases: Sequence[Tensor], samples: Sequence[DetDataSample]
+    ) -> Sequence[DetDataSample]:
+        """Give each sample `pred_instances`: a row an expression, in the photo's own pixels."""
+        for photo, texts, sample in zip(
+            *self.extract_feat(canvases, samples), samples, strict=True
+        ):
+            boxes, scores, picks = (x.detach().cpu() for x in self.match(photo, texts, 1))
+            if not picks.numel():
+                boxes, scores = torch.zeros(len(picks), 1, 4), torch.full((len(picks), 1), -1.0)
+            sample.pred_instances = InstanceData(
+                bboxes=torch.from_numpy(sample.placement.to_answers(boxes[:, 0].numpy())),
+                scores=scores[:, 0],
+                unknown_words=list(
+                    map(self.text_encoder.tokenizer.unknown_words, sample.expressions.texts)
+                ),
+            )
+        return samples
+
+    def _forward(
+        self, canvases: Sequence[Tensor], samples: Sequence[DetDataSample]
+    ) -> tuple[Tensor, ...]:
+        return tuple(map(self.score, *self.extract_feat(canvases, samples)))

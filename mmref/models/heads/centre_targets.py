@@ -1,0 +1,34 @@
+"""What a dense head is taught about an object's centre: RCCF's Sec. 3.3 and Eq. 1."""
+
+import torch
+import torch.nn.functional as F
+from mmdet.models.utils import gaussian_radius
+from torch import Tensor
+
+
+def centre_cells(boxes: Tensor, height: int, width: int) -> tuple[Tensor, Tensor]:
+    """The (x, y) cell that holds the centre of each box (Q, 4) in cells, and the centre's offset."""
+    centres = (boxes[:, :2] + boxes[:, 2:]) / 2
+    cells = centres.floor().clamp(min=0).minimum(boxes.new_tensor([width - 1, height - 1]))
+    return cells.long(), centres - cells
+
+
+def gaussian_maps(cells: Tensor, sizes: Tensor, height: int, width: int, overlap: float) -> Tensor:
+    """(Q, H * W) targets, as MMDetection's `gen_gaussian_target` draws them one at a time."""
+    radii = [int(gaussian_radius(size, overlap)) for size in sizes.tolist()]
+    radius = sizes.new_tensor(radii)[:, None]
+    sigma = (2 * radius + 1) / 6
+
+    def bell(centres: Tensor, length: int) -> Tensor:
+        distance = torch.arange(length, device=cells.device) - centres[:, None]
+        return torch.exp(-(distance**2) / (2 * sigma**2)) * (distance.abs() <= radius)
+
+    return (bell(cells[:, 1], height)[:, :, None] * bell(cells[:, 0], width)[:, None]).flatten(1)
+
+
+def focal_loss(logits: Tensor, targets: Tensor, alpha: float = 2, beta: float = 4) -> Tensor:
+    """Eq. 1, summed. It starts from fp32 logits: guards on probabilities round away in fp16."""
+    logits, peak = logits.float(), targets == 1
+    wrongness = torch.where(peak, -logits, logits)
+    weights = torch.where(peak, 1.0, (1 - targets) ** beta)
+    return (weights * wrongness.sigmoid() ** alpha * F.softplus(wrongness)).sum()

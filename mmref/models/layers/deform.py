@@ -1,0 +1,77 @@
+"""Modulated deformable convolution (Zhu et al. 2019) on plain tensor operations."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+TAPS = 9
+_BORDER = 2  # With two rings of zeros, a position that is clamped has four corners of zeros.
+_BLOCK_ELEMENTS = 1 << 21  # A block of sampled columns this large stays in the processor's cache.
+
+
+def deform_conv3x3(
+    features: Tensor, offsets: Tensor, masks: Tensor, weight: Tensor, bias: Tensor
+) -> Tensor:
+    """What `torchvision.ops.deform_conv2d` gives for a 3x3 kernel with padding 1.
+
+    Each tap is a weighted sum of four rows of the channels-last map, which is what
+    `embedding_bag` computes; a matrix product then mixes the taps.
+
+    Args:
+        features: (B, C, H, W).
+        offsets: (B, 18, H, W), a (y, x) pair for each tap.
+        masks: (B, 9, H, W).
+        weight: (D, C, 3, 3).
+    """
+    batch, channels, height, width = features.shape
+    rows = F.pad(features.permute(0, 2, 3, 1), (0, 0, *[_BORDER] * 4)).flatten(0, 2)
+    corners, shares = _corners(offsets, masks)
+    mixer = weight.permute(0, 2, 3, 1).flatten(1)
+    # Blocks would each cost a gradient as large as `rows`, and a GPU gains nothing from them.
+    in_blocks = features.is_cpu and not torch.is_grad_enabled()
+    block = TAPS * (_BLOCK_ELEMENTS // (TAPS * channels)) if in_blocks else len(corners)
+    outputs = []
+    for indices, weights in zip(corners.split(block), shares.split(block), strict=True):
+        taps = F.embedding_bag(indices, rows, mode="sum", per_sample_weights=weights.to(rows.dtype))
+        outputs.append(F.linear(taps.view(-1, TAPS * channels), mixer, bias))
+    output = torch.cat(outputs) if len(outputs) > 1 else outputs[0]
+    return output.view(batch, height, width, -1).permute(0, 3, 1, 2)
+
+
+def _corners(offsets: Tensor, masks: Tensor) -> tuple[Tensor, Tensor]:
+    """Rows of the padded map around every tap, and their bilinear shares: (B * H * W * 9, 4)."""
+    batch, _, height, width = masks.shape
+    device, pitch = masks.device, width + 2 * _BORDER
+    # Positions stay in fp32: in half precision, a position past 256 has no fraction left.
+    offsets, masks = offsets.permute(0, 2, 3, 1).float(), masks.permute(0, 2, 3, 1).float()
+    tap = torch.arange(TAPS, device=device)
+    y = offsets[..., 0::2] + (torch.arange(height, device=device)[:, None, None] + tap // 3 - 1)
+    x = offsets[..., 1::2] + (torch.arange(width, device=device)[:, None] + tap % 3 - 1)
+    top, left = y.detach().floor(), x.detach().floor()
+    lower, rightward = (y - top) * masks, x - left
+    upper = masks - lower
+    upper_right, lower_right = upper * rightward, lower * rightward
+    shares = torch.stack([upper - upper_right, upper_right, lower - lower_right, lower_right], -1)
+
+    # Clamping the integers keeps even a NaN from a diverged run inside the map.
+    first = top.int().clamp_(-_BORDER, height).mul_(pitch).add_(left.int().clamp_(-_BORDER, width))
+    photo = torch.arange(batch, device=device, dtype=torch.int32).view(-1, 1, 1, 1)
+    first += photo * ((height + 2 * _BORDER) * pitch) + (_BORDER * pitch + _BORDER)
+    corners = torch.stack([first, first + 1, first + pitch, first + (pitch + 1)], -1)
+    return corners.reshape(-1, 4), shares.reshape(-1, 4)
+
+
+class DeformConv3x3(nn.Conv2d):
+    """A 3x3 convolution that predicts where to sample and how much each tap counts."""
+
+    def __init__(self, in_channels: int, out_channels: int) -> None:
+        super().__init__(in_channels, out_channels, 3, padding=1)
+        self.conv_offset_mask = nn.Conv2d(in_channels, 3 * TAPS, 3, padding=1)
+        for parameter in self.conv_offset_mask.parameters():
+            nn.init.zeros_(parameter)
+        self.kernel = deform_conv3x3
+
+    def forward(self, features: Tensor) -> Tensor:
+        offsets, masks = self.conv_offset_mask(features).split([2 * TAPS, TAPS], dim=1)
+        assert self.bias is not None
+        return self.kernel(features, offsets, masks.sigmoid(), self.weight, self.bias)

@@ -1,0 +1,102 @@
+"""Any text encoder of the transformers library."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from mmdet.registry import MODELS
+from torch import Tensor
+
+from mmref.core.errors import MMRefError
+from mmref.core.records import Record
+from mmref.core.subwords import Subwords
+from mmref.core.words import Vocabulary, extend_vocabulary
+from mmref.models.text.base import EncodedText, TextEncoder
+
+
+def _fetch(loader: Any, name: str, **options: Any) -> Any:
+    try:
+        return loader.from_pretrained(name, trust_remote_code=False, **options)
+    except (OSError, ValueError) as error:
+        raise MMRefError(
+            f"Cannot load the text encoder {name!r}: {str(error).strip().splitlines()[0]} Set its "
+            "`pretrained` to a Hub name or a local folder, or train with --from-scratch."
+        ) from error
+
+
+@MODELS.register_module()
+class TransformerEncoder(TextEncoder):
+    """The sentence is the mean of the last hidden states.
+
+    The architecture and the tokeniser are stored with the model, which then loads offline.
+
+    Args:
+        pretrained: A Hub name or a local folder. It decides `architecture` and `subwords`.
+        frozen: Whether its weights stay as they start.
+        architecture: Arguments of `AutoConfig.for_model`.
+        vocabulary: Stands in for `subwords` when nothing is pretrained; learned from the data.
+    """
+
+    learned_fields = ("architecture", "subwords", "vocabulary")
+
+    @staticmethod
+    def learn(config: dict, records: Sequence[Record]) -> dict:
+        from transformers import AutoConfig, AutoTokenizer
+
+        name = config.get("pretrained")
+        if config.get("subwords"):
+            return {}
+        if name is None or config.get("vocabulary"):
+            texts = (text for record in records for text in record.texts)
+            return {"vocabulary": extend_vocabulary(config.get("vocabulary", ()), texts, 1)}
+        architecture, tokenizer = _fetch(AutoConfig, name), _fetch(AutoTokenizer, name)
+        positions = getattr(architecture, "max_position_embeddings", tokenizer.model_max_length)
+        subwords = {
+            "definition": tokenizer.backend_tokenizer.to_str(),
+            "padding": tokenizer.pad_token_id or 0,
+            "limit": min(positions, tokenizer.model_max_length),
+        }
+        return {"architecture": architecture.to_diff_dict(), "subwords": subwords}
+
+    def __init__(
+        self,
+        pretrained: str | None = None,
+        frozen: bool = False,
+        architecture: dict | None = None,
+        subwords: dict | None = None,
+        vocabulary: Sequence[str] = (),
+    ) -> None:
+        from transformers import AutoConfig, AutoModelForTextEncoding
+
+        super().__init__()
+        self.pretrained, self.frozen = pretrained, frozen
+        # These two can name code to fetch, and a stored model may come from anyone.
+        settings = {
+            key: value
+            for key, value in (architecture or {"model_type": "bert"}).items()
+            if key != "auto_map" and "_implementation" not in key
+        }
+        if subwords:
+            self.tokenizer = Subwords(**subwords)
+        else:
+            self.tokenizer = words = Vocabulary(vocabulary)
+            settings.update(vocab_size=len(words), pad_token_id=Vocabulary.PADDING)
+        config = AutoConfig.for_model(**settings)
+        self.network = AutoModelForTextEncoding.from_config(config, trust_remote_code=False).float()
+        if getattr(self.network, "pooler", None) is not None:
+            self.network.pooler = None  # It would get no gradient.
+        self.network.requires_grad_(not frozen)
+        self.word_channels = self.network.get_input_embeddings().embedding_dim
+        self.state_channels = self.sentence_channels = config.hidden_size
+
+    def init_weights(self) -> None:
+        if self.pretrained is not None:
+            trained = _fetch(type(self.network), self.pretrained).state_dict()
+            self.network.load_state_dict({key: trained[key] for key in self.network.state_dict()})
+
+    def train(self, mode: bool = True) -> "TransformerEncoder":
+        return super().train(mode and not self.frozen)
+
+    def forward(self, tokens: Tensor, mask: Tensor) -> EncodedText:
+        states = self.network(input_ids=tokens, attention_mask=mask.long()).last_hidden_state
+        sentence = (states * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
+        return EncodedText(self.network.get_input_embeddings()(tokens), states, sentence, mask)

@@ -1,0 +1,9 @@
+"""The one `custom_imports` target: importing it registers every mmref part with MMDetection."""
+
+import mmref.compat
+import mmref.datasets.coco
+import mmref.datasets.scenes
+import mmref.datasets.transforms
+import mmref.engine.runner
+import mmref.evaluation.metric
+import mmref.models  # noqa: F401
