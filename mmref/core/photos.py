@@ -2,6 +2,7 @@
 
 import io
 import os
+import struct
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -33,6 +34,8 @@ _UPRIGHT = {
     8: Image.Transpose.ROTATE_90,
 }
 _SIDEWAYS = (5, 6, 7, 8)
+# What Pillow's decoders raise on damaged bytes.
+_DAMAGE = (OSError, ValueError, SyntaxError, EOFError, RuntimeError, TypeError, struct.error)
 
 # Pillow warns from 89 megapixels, which is inside our own limit.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
@@ -89,7 +92,7 @@ def _refusing(name: str) -> Iterator[None]:
             f"The photo {name} is not in a format that can be read. "
             f"Use one of {', '.join(_FORMATS)}."
         ) from error
-    except (OSError, ValueError, SyntaxError, EOFError) as error:  # Pillow's words for damage.
+    except _DAMAGE as error:
         cause = getattr(error, "strerror", None) or error
         raise MMRefError(f"Cannot read the photo {name}: {cause}. Use a whole photo.") from error
 
@@ -115,8 +118,11 @@ def _from_array(array: np.ndarray) -> Image.Image:
 def _orientation(image: Image.Image) -> int:
     if image.format == "TIFF":
         return 1  # Pillow turns these itself.
-    # PNG's own `getexif` decodes the whole file to look for a late tag, which browsers ignore.
-    return Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
+    try:
+        # PNG's own `getexif` decodes the whole file to look for a late tag, which browsers ignore.
+        return Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
+    except _DAMAGE:
+        return 1  # Viewers show a photo whose EXIF is damaged as it is stored.
 
 
 def _as_viewed(image: Image.Image) -> Image.Image:

@@ -38,7 +38,11 @@ def _judge(source: Source, photo_check: PhotoCheck) -> Verdict:
         with collection_paused():
             drafts = source.annotations.drafts(split)
         validator.judge(split, drafts, source.locate([draft.name for draft in drafts]))
-    return validator.verdict
+    verdict = validator.verdict
+    if not verdict.records and not verdict.faults:
+        message = "No row has an expression. Give the text of the objects that are referred to."
+        verdict.row_faults.append(Finding(str(source.annotations.file), None, message))
+    return verdict
 
 
 def _summarise(verdicts: Sequence[Verdict], shared: Sequence[Finding]) -> dict[str, Any]:

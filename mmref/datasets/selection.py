@@ -52,8 +52,8 @@ def select(
     if training:
         _handle_held_out(parts, sources, seed, selection)
     if max_photos is not None:
-        paths = _shuffled((path for photos in parts.values() for _, path in photos), seed)
-        kept = set(paths[:max_photos])
+        paths = (path for photos in parts.values() for draft, path in photos if draft.texts)
+        kept = set(_shuffled(paths, seed)[:max_photos])
         parts = {key: [item for item in photos if item[1] in kept] for key, photos in parts.items()}
     for source, names in chosen:
         if not names:

@@ -94,7 +94,7 @@ def open_sources(
     files = list({file.resolve(): file for file in found}.values())
     if not files:
         raise MMRefError("No data is named. Pass --data with a refer root or an annotation file.")
-    names = [file.resolve().parent.name if file.suffix == ".p" else file.stem for file in files]
+    names = [file.absolute().parent.name if file.suffix == ".p" else file.stem for file in files]
     return [
         Source(name if names.count(name) == 1 else str(file), read_annotations(file), folder)
         for name, file in zip(names, files, strict=True)

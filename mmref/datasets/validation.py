@@ -2,7 +2,8 @@
 
 import math
 import os
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
@@ -18,6 +19,8 @@ from mmref.datasets.sources import Source
 ROUNDING = 0.1  # Pixels by which a box may overshoot its photo without a note.
 LARGEST_FRACTION = 1.5  # A box that ends this near the origin is not in pixels.
 SAMPLED_HEADERS = 256
+LISTED_PHOTOS = 20  # If more than this are all missing, one fault speaks for them.
+_UNKNOWN_SIZE = (10**9, 10**9)
 
 
 class PhotoCheck(Enum):
@@ -57,12 +60,13 @@ class Validator:
 
     def judge(self, split: str, drafts: Sequence[Draft], paths: Sequence[str]) -> None:
         photo_check = self.photo_check
-        if photo_check != PhotoCheck.NONE and len(paths) > 1 and not any(map(_exists, paths)):
+        is_large = len(paths) > LISTED_PHOTOS
+        if photo_check != PhotoCheck.NONE and is_large and not any(map(_exists, paths)):
             message = (
                 f"None of the {len(paths):,} photos{split and ' of ' + split} is there; "
                 f"the first would be {paths[0]}. Pass --images with their folder."
             )
-            self.verdict.photo_faults.append(Finding(self._file, _rows(drafts[0])[0], message))
+            self.verdict.photo_faults.append(Finding(self._file, None, message))
             photo_check = PhotoCheck.NONE
         # A refer set states its sizes and is large. A sample shows if its photos were resized.
         samples = photo_check == PhotoCheck.HEADER and self.source.annotations.kind == "refer"
@@ -74,31 +78,28 @@ class Validator:
                 if photo_check != PhotoCheck.NONE and not is_trusted:
                     size = _measure(path, size, photo_check)
             except MMRefError as error:
-                self.verdict.photo_faults += self._findings(_rows(draft), str(error))
+                rows = sorted(set().union(*_rows_by_object(draft).values()))
+                self.verdict.photo_faults += self._findings(rows or [None], str(error))
                 self._record(split, draft, path, size)  # Its rows may have faults of their own.
             else:
                 record = self._record(split, draft, path, size)
                 if record.texts:
                     self.verdict.records.append(record)
 
-    def _findings(self, rows: Sequence[int | None], message: str) -> list[Finding]:
+    def _findings(self, rows: Iterable[int | None], message: str) -> list[Finding]:
         return [Finding(self._file, row, message) for row in rows]
 
     def _record(self, split: str, draft: Draft, path: str, size: Size | None) -> Record:
-        boxes, categories, texts, targets = (
-            draft.boxes,
-            draft.categories,
-            draft.texts,
-            draft.targets,
-        )
-        width, height = size or (math.inf, math.inf)
-        bad_boxes = {
+        boxes, categories = draft.boxes, draft.categories
+        texts, targets = draft.texts, draft.targets
+        width, height = size or _UNKNOWN_SIZE
+        doubtful = [  # Nearly every box passes this quick test, and needs no closer look.
             index
             for index, (x1, y1, x2, y2) in enumerate(boxes)
-            # Nearly every box passes this quick test, and needs no closer look.
-            if not (0 <= x1 < x2 < width and 0 <= y1 < y2 < height and x2 > LARGEST_FRACTION)
-            and not self._accepts_box(draft, index, size)
-        }
+            if not (0 <= x1 < x2 <= width and 0 <= y1 < y2 <= height and x2 > LARGEST_FRACTION)
+        ]
+        rows = _rows_by_object(draft) if doubtful else {}
+        bad_boxes = {i for i in doubtful if not self._accepts_box(draft, i, size, sorted(rows[i]))}
         bad_texts = {
             index
             for index, text in enumerate(texts)
@@ -132,13 +133,13 @@ class Validator:
         self._good_texts.add(text)
         return True
 
-    def _accepts_box(self, draft: Draft, index: int, size: Size | None) -> bool:
+    def _accepts_box(self, draft: Draft, index: int, size: Size | None, rows: list[int]) -> bool:
         """Clip a box in its draft, or report why it cannot be used."""
         box = draft.boxes[index]
         try:
             clipped = draft.boxes[index] = clip_box(box, size)
         except MMRefError as error:
-            if rows := _rows(draft, index):
+            if rows:
                 self.verdict.row_faults += self._findings(rows, str(error))
             else:
                 message = f"An object that nobody mentions in {draft.name} is left out. {error}"
@@ -146,14 +147,14 @@ class Validator:
             return False
         if clipped != box and math.dist(clipped, box) > ROUNDING:
             message = f"The box {_show(box)} in {draft.name} is clipped to {_show(clipped)}."
-            self.verdict.notes += self._findings(_rows(draft, index)[:1] or [None], message)
+            self.verdict.notes += self._findings(rows[:1] or [None], message)
         return True
 
 
 def clip_box(box: Box, size: Size | None) -> Box:
     """The part of a box that is inside its photo. Refuses a box that cannot be meant as it is."""
     x1, y1, x2, y2 = box
-    width, height = size or (math.inf, math.inf)
+    width, height = size or _UNKNOWN_SIZE
     if not all(map(math.isfinite, box)):
         problem = "has a number that is missing or not finite. Give all four in pixels."
     elif x2 < x1 or y2 < y1:
@@ -174,9 +175,10 @@ def clip_box(box: Box, size: Size | None) -> Box:
 
 
 def _measure(path: str, stated: Size | None, photo_check: PhotoCheck) -> Size:
+    if not _exists(path):
+        raise MMRefError(f"The photo {path} does not exist. Correct its name, or pass --images.")
     size = read_photo(path).size if photo_check == PhotoCheck.PIXELS else photo_size(path)
-    if stated not in (None, size):
-        assert stated is not None
+    if stated is not None and stated != size:
         mend = (
             "Its boxes may ignore its EXIF rotation; give them as a viewer shows it."
             if stated == size[::-1]
@@ -189,11 +191,15 @@ def _measure(path: str, stated: Size | None, photo_check: PhotoCheck) -> Size:
     return size
 
 
-def _rows(draft: Draft, only_object: int | None = None) -> list[int | None]:
-    """The rows that speak of a photo, or of one object in it."""
-    uses = [*enumerate(draft.box_rows), *zip(draft.targets, draft.text_rows, strict=True)]
-    rows = {row for index, row in uses if row is not None and only_object in (None, index)}
-    return [*sorted(rows)] if rows or only_object is not None else [None]
+def _rows_by_object(draft: Draft) -> dict[int, set[int]]:
+    rows = defaultdict(set)
+    for index, row in (
+        *enumerate(draft.box_rows),
+        *zip(draft.targets, draft.text_rows, strict=True),
+    ):
+        if row is not None:
+            rows[index].add(row)
+    return rows
 
 
 def _exists(path: str) -> bool:

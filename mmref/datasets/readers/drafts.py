@@ -1,7 +1,9 @@
 """What a reader hands over: annotations grouped by photo, as written and not yet judged."""
 
+import functools
 import pickle
 import reprlib
+import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -88,6 +90,7 @@ class Collector:
         self.faults: list[tuple[str | None, Finding]] = []
         self.notes: list[Finding] = []
         self._objects: dict[tuple[str, str, Box], int] = {}
+        self._spellings: dict[str, str] = {}
 
     def photo(
         self, split: str, name: str, size: Size | None = None, image_id: int | None = None
@@ -106,6 +109,7 @@ class Collector:
         self, row: int, split: str, draft: Draft, box: Box, text: str | None, category: str = ""
     ) -> None:
         """Add an expression, or with no `text` an object that this row does not mention."""
+        category = self._spellings.setdefault(category.strip().casefold(), category.strip())
         target = self._objects.setdefault((split, draft.name, box), len(draft.boxes))
         if target == len(draft.boxes):
             draft.boxes.append(box)
@@ -157,16 +161,22 @@ def read_box(numbers: Iterable[Any], *, sized: bool) -> Box:
     return (x1, y1, x1 + third, y1 + fourth) if sized else (x1, y1, third, fourth)
 
 
+def read_categories(coco: dict[str, Any]) -> dict[str, str]:
+    """The names in a COCO file's list of categories, by id as a string."""
+    return {str(kind["id"]): str(kind.get("name") or "") for kind in coco.get("categories") or ()}
+
+
 def read_size(entry: dict[str, Any]) -> Size | None:
     if entry.get("width") is None or entry.get("height") is None:
         return None
     return int(float(entry["width"])), int(float(entry["height"]))
 
 
+@functools.lru_cache(maxsize=256)
 def spell_split(name: str) -> str:
-    """The usual spelling of a split's name: "Validation" is "val", and "testa" is "testA"."""
-    folded = name.strip().casefold()
-    return _SPLIT_SPELLINGS.get(folded, name.strip())
+    """The usual spelling of a split's name: "Validation" is "val", and "test a" is "testA"."""
+    letters = filter(str.isalnum, unicodedata.normalize("NFKC", name).casefold())
+    return _SPLIT_SPELLINGS.get("".join(letters), name.strip())
 
 
 def split_in_name(file: Path) -> str:
@@ -177,7 +187,7 @@ def split_in_name(file: Path) -> str:
 
 
 def is_held_out(split: str) -> bool:
-    return split != UNSPLIT and not split.startswith("train")
+    return split != UNSPLIT and not split.casefold().startswith("train")
 
 
 def split_order(split: str) -> tuple[bool, bool, str]:

@@ -57,8 +57,8 @@ def _read_once(file: Path, version: object) -> Annotations:
 
 
 def _read_json(file: Path) -> Annotations:
-    if _has_object_per_line(file):  # ODVG files are named .json, but are JSON Lines.
-        return _read_json_lines(file)
+    if _is_json_lines(file):
+        return _read_entries(file, lambda: json_lines(file))
     content = load_json(file)
     if isinstance(content, dict) and "images" in content:
         return published.read_mdetr(file, content)
@@ -66,22 +66,21 @@ def _read_json(file: Path) -> Annotations:
     return _read_entries(file, lambda: enumerate(entries, 1))
 
 
-def _has_object_per_line(file: Path) -> bool:
+def _is_json_lines(file: Path) -> bool:
+    """Goes by the content, since ODVG files are JSON Lines but are named .json."""
     with open_text(file) as handle:
         lines = filter(None, map(str.strip, handle))
         first, second = next(lines, ""), next(lines, "")
+    if not first:
+        raise MMRefError(f"{file} is empty. It needs an entry for each expression.")
     return first.startswith("{") and first.endswith("}") and second.startswith("{")
-
-
-def _read_json_lines(file: Path) -> Annotations:
-    return _read_entries(file, lambda: json_lines(file))
 
 
 def _read_entries(file: Path, entries: Callable[[], published.Entries]) -> Annotations:
     first = next((entry for _, entry in entries() if isinstance(entry, dict) and entry), {})
     if "grounding" in first:
         return published.read_odvg(file, entries())
-    if "sents" in first:
+    if "img_id" in first and "bbox" in first:
         return published.read_minigpt4(file, entries())
     return table.read_json_rows(file, entries)
 
@@ -90,8 +89,8 @@ _READERS: dict[str, Callable[[Path], Annotations]] = {
     ".csv": table.read_delimited,
     ".tsv": table.read_delimited,
     ".txt": table.read_delimited,
-    ".jsonl": _read_json_lines,
-    ".ndjson": _read_json_lines,
+    ".jsonl": _read_json,
+    ".ndjson": _read_json,
     ".parquet": table.read_parquet,
     ".json": _read_json,
     ".pth": published.read_transvg,

@@ -19,6 +19,7 @@ from mmref.datasets.readers.drafts import (
     Size,
     describe,
     read_box,
+    read_categories,
     read_size,
     split_in_name,
 )
@@ -45,7 +46,7 @@ def coco_id(name: str) -> int | None:
 def read_mdetr(file: Path, content: dict[str, Any]) -> Annotations:
     """COCO JSON in which a row, an entry of `images`, is one expression."""
     try:
-        categories = {kind["id"]: str(kind["name"]) for kind in content.get("categories") or ()}
+        categories = read_categories(content)
         targets = defaultdict(list)
         for annotation in content["annotations"]:
             targets[str(annotation["image_id"])].append(annotation)
@@ -60,7 +61,7 @@ def read_mdetr(file: Path, content: dict[str, Any]) -> Annotations:
     def mentions(entry: Any) -> Iterator[_Mention]:
         target = _only(targets[str(entry["id"])], entry["caption"])
         box = read_box(target["bbox"], sized=True)
-        category = categories.get(target.get("category_id"), "")
+        category = categories.get(str(target.get("category_id")), "")
         yield _Mention(entry["file_name"], read_size(entry), box, entry["caption"], category)
 
     return _collect(file, "mdetr", enumerate(content["images"], 1), mentions)
@@ -126,7 +127,7 @@ def _collect(
                 if not isinstance(text, str):
                     raise MMRefError(f"The expression is {text!r}. Give it as a string.")
                 draft = collector.photo(split, photo.replace("\\", "/"), size, coco_id(photo))
-                collector.add(row, split, draft, box, text, category)
+                collector.add(row, split, draft, box, text.strip(), category)
         except MALFORMED as error:
             collector.reject(row, split, error)
     return collector.finish()

@@ -14,12 +14,21 @@ from mmref.datasets.readers.drafts import (
     Draft,
     describe,
     read_box,
+    read_categories,
     read_size,
 )
 from mmref.datasets.readers.text_files import load_json
 
 INSTANCES = "instances.json"
 DEFAULT_SCHEMES = ("unc", "umd")
+
+
+class _Ref(NamedTuple):
+    row: int
+    split: str
+    photo_id: str
+    object_id: str
+    texts: list[str]
 
 
 class _Instances(NamedTuple):
@@ -55,20 +64,37 @@ def load_refs(file: Path) -> list[dict[str, Any]]:
 
 def read_refer(file: Path) -> Annotations:
     """Read one `refs(SCHEME).p` with the instances beside it. A row is a ref."""
-    instances = _load_instances(file.with_name(INSTANCES))
     collector = Collector(file, "refer")
-    photos: dict[tuple[str, str], tuple[Draft, dict[str, int]]] = {}
-    for row, ref in enumerate(load_refs(file), 1):
-        split = None
-        try:
-            for split in _splits_of(ref["split"]):
-                key = split, str(ref["image_id"])
-                if key not in photos:
-                    photos[key] = _start_photo(collector, instances, *key)
-                _add_ref(*photos[key], ref, row, instances)
-        except MALFORMED as error:
-            collector.reject(row, split, error)
+    _join(_slim_refs(collector), _load_instances(file.with_name(INSTANCES)), collector)
     return collector.finish()
+
+
+def _slim_refs(collector: Collector) -> list[_Ref]:
+    """What is used of each ref, so that the rest is freed before the instances are read."""
+    refs = []
+    for row, ref in enumerate(load_refs(collector.file), 1):
+        try:
+            texts = [
+                sentence["sent"] if "sent" in sentence else " ".join(sentence["tokens"])
+                for sentence in ref["sentences"]
+            ]
+            for split in _splits_of(ref["split"]):
+                refs.append(_Ref(row, split, str(ref["image_id"]), str(ref["ann_id"]), texts))
+        except MALFORMED as error:
+            collector.reject(row, None, error)
+    return refs
+
+
+def _join(refs: list[_Ref], instances: _Instances, collector: Collector) -> None:
+    photos: dict[tuple[str, str], tuple[Draft, dict[str, int]]] = {}
+    for ref in refs:
+        key = ref.split, ref.photo_id
+        try:
+            if key not in photos:
+                photos[key] = _start_photo(collector, instances, *key)
+            _add_ref(*photos[key], ref, instances)
+        except MALFORMED as error:
+            collector.reject(ref.row, ref.split, error)
 
 
 def _load_instances(file: Path) -> _Instances:
@@ -80,7 +106,7 @@ def _load_instances(file: Path) -> _Instances:
         return _Instances(
             {str(photo["id"]): photo for photo in content["images"]},
             objects,
-            {str(kind["id"]): str(kind["name"]) for kind in content.get("categories", ())},
+            read_categories(content),
         )
     except MALFORMED as error:
         raise MMRefError(f"{file} is not a COCO instances file. {describe(error)}") from error
@@ -117,23 +143,16 @@ def _add_object(draft: Draft, annotation: dict[str, Any], instances: _Instances)
     return len(draft.boxes) - 1
 
 
-def _add_ref(
-    draft: Draft, places: dict[str, int], ref: dict[str, Any], row: int, instances: _Instances
-) -> None:
-    object_id = str(ref["ann_id"])
-    if object_id not in places:  # A crowd counts as an object only if somebody refers to it.
-        annotations = instances.objects[str(ref["image_id"])]
-        crowd = next((item for item in annotations if str(item["id"]) == object_id), None)
+def _add_ref(draft: Draft, places: dict[str, int], ref: _Ref, instances: _Instances) -> None:
+    if ref.object_id not in places:  # A crowd counts as an object only if somebody refers to it.
+        annotations = instances.objects[ref.photo_id]
+        crowd = next((item for item in annotations if str(item["id"]) == ref.object_id), None)
         if crowd is None:
             raise MMRefError(
-                f"Object {object_id} of {draft.name} is not in {INSTANCES}. "
+                f"Object {ref.object_id} of {draft.name} is not in {INSTANCES}. "
                 "Use the files of one release."
             )
-        places[object_id] = _add_object(draft, crowd, instances)
-    texts = [
-        sentence["sent"] if "sent" in sentence else " ".join(sentence["tokens"])
-        for sentence in ref["sentences"]
-    ]
-    draft.texts.extend(texts)
-    draft.targets.extend([places[object_id]] * len(texts))
-    draft.text_rows.extend([row] * len(texts))
+        places[ref.object_id] = _add_object(draft, crowd, instances)
+    draft.texts.extend(ref.texts)
+    draft.targets.extend([places[ref.object_id]] * len(ref.texts))
+    draft.text_rows.extend([ref.row] * len(ref.texts))

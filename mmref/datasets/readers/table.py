@@ -4,7 +4,6 @@ import csv
 import itertools
 import math
 import posixpath
-import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -81,14 +80,14 @@ def _find_header(file: Path) -> tuple[int, str, list[str]]:
     """The line, separator and names that give the most known columns. Titles may come before."""
     with open_text(file) as handle:
         lines = list(itertools.islice(handle, HEADER_WITHIN_LINES))
-    if not any(line.strip() for line in lines):
-        raise MMRefError(f"{file} is empty. It needs a header, and a row for each expression.")
     readings = [
         (number, delimiter, [_column_name(cell) for cell in next(_split([start], delimiter), [])])
         for number, line in enumerate(lines, 1)
         if (start := line[: csv.field_size_limit()].strip("\r\n")).strip()
         for delimiter in ",;\t|"
     ]
+    if not readings:
+        raise MMRefError(f"{file} is empty. It needs a header, and a row for each expression.")
     return max(readings, key=lambda reading: len(COLUMNS.intersection(reading[2])))
 
 
@@ -166,15 +165,14 @@ def _read_rows(
             continue  # Joined files repeat their header.
         split = spell_split(_text(cells.get("split"))) or (None if has_splits else UNSPLIT)
         try:
-            if split is None:
-                raise MMRefError("The split is missing, though other rows have one. Give it.")
             if isinstance(cells.get("text"), list | dict | bytes):
                 raise MMRefError("The text is not one string. Give each expression its own row.")
             values = [numbers.read(cells.get(column), column) for column in box_columns]
             box = read_box(values, sized=box_columns == SIZED)
+            if split is None:
+                raise MMRefError("The split is missing, though other rows have one. Give it.")
             draft = collector.photo(split, name and posixpath.normpath(name.replace("\\", "/")))
-            category = sys.intern(_text(cells.get("category")))
-            collector.add(row, split, draft, box, text or None, category)
+            collector.add(row, split, draft, box, text or None, _text(cells.get("category")))
         except MMRefError as error:
             collector.reject(row, split, error)
             continue

@@ -1,7 +1,7 @@
 """Opening UTF-8 text and JSON, with failures put in a user's terms."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TextIO
@@ -24,7 +24,7 @@ def open_text(file: Path) -> Iterator[TextIO]:
 
 def load_json(file: Path) -> Any:
     with open_text(file) as handle:
-        return _parse(handle.read(), file, first_line=1)
+        return _parse(json.JSONDecoder(object_hook=_without_mask).decode, handle.read(), file, 1)
 
 
 def json_lines(file: Path) -> Iterator[tuple[int, Any]]:
@@ -32,12 +32,18 @@ def json_lines(file: Path) -> Iterator[tuple[int, Any]]:
     with open_text(file) as handle:
         for number, line in enumerate(handle, 1):
             if line.strip():
-                yield number, _parse(line.rstrip(), file, first_line=number)
+                yield number, _parse(json.loads, line.rstrip(), file, number)
 
 
-def _parse(text: str, file: Path, first_line: int) -> Any:
+def _without_mask(entry: dict[str, Any]) -> dict[str, Any]:
+    """Masks are most of a COCO file and are not used, so each is dropped as soon as it is read."""
+    entry.pop("segmentation", None)
+    return entry
+
+
+def _parse(decode: Callable[[str], Any], text: str, file: Path, first_line: int) -> Any:
     try:
-        return json.loads(text)
+        return decode(text)
     except json.JSONDecodeError as error:
         raise MMRefError(
             f"{file} is not valid JSON at line {first_line + error.lineno - 1}, "
