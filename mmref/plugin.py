@@ -5,5 +5,6 @@ import mmref.datasets.coco
 import mmref.datasets.scenes
 import mmref.datasets.transforms
 import mmref.engine.runner
+import mmref.engine.training
 import mmref.evaluation.metric
 import mmref.models  # noqa: F401

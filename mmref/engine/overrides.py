@@ -19,6 +19,7 @@ _RUN_SETTINGS = [
     "activation_checkpointing",
     "compile",
     "custom_imports",
+    "detector_training",
     "device",
     "efficient_conv_bn_eval",
     "find_unused_parameters",

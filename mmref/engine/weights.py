@@ -35,7 +35,7 @@ def load_exactly(model: nn.Module, weights: Weights, source: Path) -> None:
 
 
 def _fitting(model: nn.Module, weights: Weights) -> Weights:
-    """The weights that have a place in `model`. An embedding that has grown keeps its first rows."""
+    """The weights that have a place in `model`. A grown embedding keeps its first rows."""
     wanted = model.state_dict()
     tables = {f"{name}.weight" for name, x in model.named_modules() if isinstance(x, nn.Embedding)}
 
@@ -47,7 +47,9 @@ def _fitting(model: nn.Module, weights: Weights) -> Weights:
 
 
 def start_from(model: nn.Module, weights: Weights, source: Path) -> None:
-    """Initialise `model` for fine-tuning: stored weights where they fit, its own start elsewhere."""
+    """Ready `model` for fine-tuning: stored weights where they fit, its own start elsewhere."""
+    if hasattr(model, "adopt"):  # It may hold the stored model as one of its parts.
+        weights = model.adopt(weights, source)
     fitting = _fitting(model, weights)
     if not fitting.keys() & dict(model.named_parameters()):
         raise MMRefError(

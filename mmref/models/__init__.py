@@ -10,6 +10,8 @@ from mmref.models.backbones.small import SmallTrunk
 from mmref.models.backbones.timm_trunk import TimmTrunk
 from mmref.models.base import Grounder
 from mmref.models.heads.correlation import CorrelationHead
+from mmref.models.mutatt.head import MutAttRoIHead
+from mmref.models.mutatt.model import MutAtt
 from mmref.models.necks.dla import DLANeck
 from mmref.models.random_size import RandomInputSize
 from mmref.models.rccf import RCCF
@@ -23,6 +25,8 @@ __all__ = [
     "DLANeck",
     "Grounder",
     "HourglassTrunk",
+    "MutAtt",
+    "MutAttRoIHead",
     "RandomInputSize",
     "SmallTrunk",
     "TimmTrunk",

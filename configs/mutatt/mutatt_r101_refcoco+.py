@@ -1,0 +1,3 @@
+_base_ = ["./mutatt_r101_refcoco.py"]
+
+data = dict(sets=["refcoco+"])
