@@ -6,6 +6,8 @@ from setuptools import find_namespace_packages, find_packages, setup
 ROOT = Path(__file__).parent
 VERSION = re.findall(r'__version__ = "(.+)"', (ROOT / "mmref/__init__.py").read_text())[0]
 CONFIG_PACKAGES = [f"mmref.configs.{name}" for name in find_namespace_packages("configs")]
+EXPORT = ["onnx", "onnxscript", "onnxruntime>=1.26"]
+OPENVINO = ["openvino>=2026.0"]
 
 setup(
     name="mmref",
@@ -36,7 +38,9 @@ setup(
         "tqdm",
     ],
     extras_require={
-        "dev": ["pytest", "hypothesis", "ruff", "mypy", "import-linter"],
+        "export": EXPORT,
+        "openvino": OPENVINO,
+        "dev": [*EXPORT, *OPENVINO, "pytest", "hypothesis", "ruff", "mypy", "import-linter"],
     },
     entry_points={"console_scripts": ["mmref = mmref.cli.main:main"]},
 )

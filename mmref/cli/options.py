@@ -87,10 +87,3 @@ def parse_overrides(pairs: list[str]) -> dict:
             raise MMRefError(f"--cfg-options takes KEY=VALUE with matched brackets, not {pair!r}.")
         overrides[key] = DictAction._parse_iterable(value)
     return overrides
-
-
-def set_threads(threads: int | None) -> None:
-    import torch
-
-    if threads:
-        torch.set_num_threads(threads)

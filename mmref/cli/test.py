@@ -60,13 +60,25 @@ def measure(args: argparse.Namespace) -> dict:
     import mmref.plugin  # noqa: F401
     from mmref.engine.devices import join_processes
     from mmref.inference.evaluation import evaluate_config
-    from mmref.inference.loading import open_model, predictor_for
+    from mmref.inference.loading import (
+        build_grounder,
+        exported_description,
+        fast_predictor,
+        load,
+        open_model,
+    )
 
     options.import_plugins(args.plugin)
-    stored = open_model(args.checkpoint or args.model)
-    config = _configure(args, stored.description)
     join_processes(args.launcher, args.device)
-    predictor = predictor_for(stored, config.get("model"), args.device, args.exact, args.threads)
+    model = args.checkpoint or args.model
+    runtime = {"device": args.device, "exact": args.exact, "threads": args.threads}
+    if description := exported_description(model):
+        config = _configure(args, description)
+        predictor = load(model, **runtime)
+    else:
+        stored = open_model(model)
+        config = _configure(args, stored.description)
+        predictor = fast_predictor(build_grounder(stored, config.get("model")), **runtime)
     return evaluate_config(predictor, config, args.candidates, args.show_dir)
 
 

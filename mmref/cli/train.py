@@ -73,8 +73,9 @@ def configure(args: argparse.Namespace) -> "Config":
 def run(args: argparse.Namespace) -> None:
     with redirect_stdout(sys.stderr):
         import mmref.plugin  # noqa: F401
+        from mmref.engine.devices import set_threads
         from mmref.engine.training import train
 
         options.import_plugins(args.plugin)
-        options.set_threads(args.threads)
+        set_threads(args.threads)
         train(configure(args))

@@ -41,3 +41,6 @@ class Subwords:
 
     def unknown_words(self, text: str) -> list[str]:
         return [word for word in split_words(text) if self.unknown in self.pieces(word)]
+
+    def describe(self) -> dict:
+        return {"definition": self.backend.to_str(), "padding": self.padding, "limit": self.limit}

@@ -81,6 +81,9 @@ class Tokenizer(Protocol):
     def unknown_words(self, text: str) -> list[str]:
         """The words of `text` that the model cannot tell from any other unknown word."""
 
+    def describe(self) -> dict:
+        """The arguments that make this tokeniser again, as JSON holds them."""
+
 
 class Vocabulary:
     """A tokeniser with one id a word."""
@@ -102,6 +105,9 @@ class Vocabulary:
 
     def unknown_words(self, text: str) -> list[str]:
         return [word for word in split_words(text) if word not in self.ids]
+
+    def describe(self) -> dict:
+        return {"words": list(self.ids)}
 
 
 def extend_vocabulary(known: Sequence[str], texts: Iterable[str], min_count: int) -> list[str]:

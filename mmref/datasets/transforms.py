@@ -46,7 +46,7 @@ class FlipPhoto:
 
 @TRANSFORMS.register_module()
 class FitPhoto:
-    """Places the photo on the canvas as prediction does. The runner gives it the model's `frame`."""
+    """Places the photo on the canvas as prediction does. The runner supplies `frame`."""
 
     def __init__(self, frame: dict) -> None:
         self.frame = Frame(**frame)

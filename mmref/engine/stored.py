@@ -82,6 +82,8 @@ def read_model(location: StrPath) -> StoredModel:
         path = path.parent
     if path.is_file():
         return StoredModel.from_checkpoint(read_checkpoint(path), path)
+    if (path / folder.CONFIG_FILE).is_file() and "export" in folder.read_description(path):
+        raise MMRefError(f"{path} is an export, which only answers. Name the model it came from.")
     if (path / folder.WEIGHTS_FILE).is_file() or (path / folder.CONFIG_FILE).is_file():
         saved = {
             "mmref": folder.read_description(path),

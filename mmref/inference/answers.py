@@ -1,4 +1,4 @@
-"""What a model gives back. Boxes are x1, y1, x2, y2 in the pixels of the photo as a viewer shows it."""
+"""What a model gives back. Boxes are x1, y1, x2, y2 in the photo's pixels, as a viewer shows it."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple

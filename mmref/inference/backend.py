@@ -15,10 +15,16 @@ class Regions(NamedTuple):
     boxes: np.ndarray
     categories: Sequence[str]
 
+    @property
+    def labels(self) -> np.ndarray:
+        """(K,) numbers that are equal where the categories are."""
+        return np.unique(self.categories, return_inverse=True)[1]
+
 
 class Backend(Protocol):
     """See `Grounder` for the steps. Features are the back end's own, and only handed back to it."""
 
+    name: str
     frame: Frame
     tokenizer: Tokenizer
     takes_candidates: bool
@@ -32,3 +38,6 @@ class Backend(Protocol):
     def match(self, photo: Any, texts: Any, count: int) -> Sequence[np.ndarray]: ...
 
     def explain(self, photo: Any, texts: Any) -> dict[str, np.ndarray]: ...
+
+    def wait(self) -> None:
+        """Return once the device has finished all that it was given; for timing."""

@@ -84,13 +84,17 @@ def evaluate(
     }
 
 
+def load_records(dataset: dict) -> list[Record]:
+    return list(DATASETS.build({**dataset, "pipeline": []}).records())
+
+
 def evaluate_config(
     predictor: Predictor, config: Config, candidates: str = "det", show_dir: Path | None = None
 ) -> dict:
     """`evaluate` on a config's test data. `candidates` is "gt", "det" or a detections file."""
     complete_loaders(config)
+    records = load_records(config.test_dataloader.dataset)
     with DefaultScope.overwrite_default_scope("mmdet"):
-        records = list(DATASETS.build(config.test_dataloader.dataset).records())
         evaluator = Evaluator(config.test_evaluator)
     source = {"gt": annotated_objects, "det": None}[candidates]
     return evaluate(

@@ -1,13 +1,17 @@
-"""`mmref.load`."""
+"""`mmref.load`. torch is imported only for models that need it."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mmref.core.errors import MMRefError
 from mmref.core.files import StrPath
+from mmref.core.folder import CONFIG_FILE, Json, read_description
+from mmref.inference.onnx_backend import OnnxBackend
 from mmref.inference.predictor import Predictor
 
 if TYPE_CHECKING:
     from mmref.engine.stored import StoredModel
+    from mmref.models import Grounder
 
 
 def load(
@@ -20,12 +24,22 @@ def load(
     """Load a trained model.
 
     Args:
-        model: A model folder, a work directory or a training checkpoint.
+        model: A model folder, a work directory, a training checkpoint or an export.
         device: Such as "cpu" or "cuda:1". By default, a GPU is used when there is one.
-        exact: Keep to fp32.
+        exact: Keep to fp32, even where the hardware is faster in half precision.
         threads: CPU threads to compute with. torch has one setting for the whole process.
     """
-    return predictor_for(open_model(model), None, device, exact, threads)
+    if model is not None and (description := exported_description(model)):
+        return Predictor(OnnxBackend(Path(model), description["export"], device, exact, threads))
+    return fast_predictor(build_grounder(open_model(model)), device, exact, threads)
+
+
+def exported_description(model: StrPath | None) -> Json | None:
+    """The description of `model`, if it is an export."""
+    if model is None or not Path(model, CONFIG_FILE).is_file():
+        return None
+    description = read_description(Path(model))
+    return description if "export" in description else None
 
 
 def open_model(model: StrPath | None) -> "StoredModel":
@@ -34,24 +48,34 @@ def open_model(model: StrPath | None) -> "StoredModel":
             "No model is named, and this version has no ready-made one. Pass a model folder "
             "(--model DIR); `mmref demo` trains a small one, and `mmref train` your own."
         )
-    import mmref.plugin  # noqa: F401
+    if not Path(model).exists():
+        raise MMRefError(f"{model} does not exist. Name a model folder or a checkpoint.")
+    try:
+        import mmref.plugin  # noqa: F401
+    except ModuleNotFoundError as error:
+        raise MMRefError(
+            f"{model} needs {error.name}, which is not installed. Use an export (`mmref export`), "
+            "or install mmref with its dependencies."
+        ) from error
     from mmref.engine.stored import read_model
 
     return read_model(model)
 
 
-def predictor_for(
-    stored: "StoredModel", config: dict | None, device: str | None, exact: bool, threads: int | None
-) -> Predictor:
-    import torch
-
-    from mmref.engine.devices import choose_device
-    from mmref.inference.torch_backend import TorchBackend
+def build_grounder(stored: "StoredModel", config: dict | None = None) -> "Grounder":
     from mmref.models import Grounder
 
-    if threads:
-        torch.set_num_threads(threads)
     model = stored.build(config)
     if not isinstance(model, Grounder):
         raise MMRefError(f"{stored.source} is a {type(model).__name__}, which reads no text.")
-    return Predictor(TorchBackend(model, choose_device(device)))
+    return model
+
+
+def fast_predictor(
+    model: "Grounder", device: str | None = None, exact: bool = False, threads: int | None = None
+) -> Predictor:
+    from mmref.engine.devices import choose_device, set_threads
+    from mmref.inference.torch_backend import FastBackend
+
+    set_threads(threads)
+    return Predictor(FastBackend(model, choose_device(device), exact))

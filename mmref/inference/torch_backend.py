@@ -1,29 +1,35 @@
 """Runs a model's steps in torch."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 import torch
 from mmengine.structures import InstanceData
 from torch import Tensor
 
+from mmref.inference.acceleration import accelerate, fastest_dtype
 from mmref.inference.backend import Regions
+from mmref.inference.cuda import CapturedEncoder
 from mmref.models.base import Features, Grounder
-from mmref.models.layers.folding import fold_batch_norms
+
+_PIXELS_AT_ONCE = 512 * 512
 
 
-class TorchBackend:
+class EagerBackend:
+    """The model just as it is."""
+
     def __init__(self, model: Grounder, device: torch.device) -> None:
-        self.model, self.device = fold_batch_norms(model.eval()).to(device), device
+        self.model, self.device = model.eval().to(device), device
         self.frame, self.tokenizer = model.frame, model.text_encoder.tokenizer
         self.takes_candidates = model.takes_candidates
+        self.name = f"torch float32 on {device}"
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self.device)
 
     def _candidates(self, regions: Regions) -> InstanceData:
-        labels = np.unique(regions.categories, return_inverse=True)[1]
-        return InstanceData(bboxes=self._tensor(regions.boxes), labels=self._tensor(labels))
+        return InstanceData(bboxes=self._tensor(regions.boxes), labels=self._tensor(regions.labels))
 
     @torch.inference_mode()
     def encode_photos(
@@ -46,3 +52,55 @@ class TorchBackend:
         picks = self.model.match(photo, texts, 1)[2]
         reasons = self.model.explain(photo, texts, picks[:, 0]) if picks.numel() else {}
         return {name: value.float().cpu().numpy() for name, value in reasons.items()}
+
+    def wait(self) -> None:
+        if self.device.type == "cuda":
+            torch.cuda.synchronize(self.device)
+
+
+class FastBackend(EagerBackend):
+    """The model on the fastest path that its device has; with `exact`, the fastest in fp32."""
+
+    def __init__(self, model: Grounder, device: torch.device, exact: bool = False) -> None:
+        dtype = torch.float32 if exact else fastest_dtype(device)
+        super().__init__(accelerate(model, device, dtype), device)
+        self.name = f"torch {str(dtype).removeprefix('torch.')} on {device}"
+        self.exact = exact
+        self.may_capture = device.type == "cuda" and model.has_fixed_shapes and not exact
+        self.captured: CapturedEncoder | None = None
+        self.has_run = False
+
+    @torch.inference_mode()
+    def encode_photos(
+        self, canvases: Sequence[np.ndarray], windows: np.ndarray, regions: Sequence[Regions] | None
+    ) -> list[Features]:
+        # A graph is recorded at the second photo, so that a one-off prediction never waits for it.
+        is_replayed = self.may_capture and self.has_run and len(canvases) == 1
+        self.has_run = True
+        if is_replayed:
+            inputs = self._tensor(canvases[0]), self._tensor(windows)
+            self.captured = self.captured or CapturedEncoder(self.model, *inputs)
+            return [self.captured(*inputs)]
+        with self._precision():
+            if self.device.type == "cuda" or regions is not None:
+                return super().encode_photos(canvases, windows, regions)
+            return self._encode_in_groups(canvases, windows)
+
+    def _encode_in_groups(
+        self, canvases: Sequence[np.ndarray], windows: np.ndarray
+    ) -> list[Features]:
+        """A CPU is fastest on no more photos at once than its cache holds the maps of."""
+        step = max(1, _PIXELS_AT_ONCE // (canvases[0].size // 3))
+        groups = (slice(start, start + step) for start in range(0, len(canvases), step))
+        encode = super().encode_photos
+        return [
+            photo for group in groups for photo in encode(canvases[group], windows[group], None)
+        ]
+
+    @contextmanager
+    def _precision(self) -> Iterator[None]:
+        if self.exact and self.device.type == "cuda":  # cuDNN rounds fp32 to TF32 by default.
+            with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+                yield
+        else:
+            yield

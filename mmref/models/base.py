@@ -9,7 +9,7 @@ from mmdet.registry import MODELS
 from mmdet.structures import DetDataSample
 from mmengine.dist import all_reduce
 from mmengine.structures import InstanceData
-from torch import Tensor
+from torch import Tensor, nn
 
 from mmref.core.geometry import Frame
 
@@ -32,6 +32,7 @@ class Grounder(BaseDetector):
     """
 
     takes_candidates = False  # Whether boxes from outside can replace the model's own.
+    has_fixed_shapes = False  # Whether `encode_photos` runs the same kernels on every photo.
     pixel_mean: Tensor
     pixel_std: Tensor
 
@@ -90,6 +91,10 @@ class Grounder(BaseDetector):
     def explain(self, photo: Features, texts: Features, picks: Tensor) -> Features:
         """Why the candidates `picks` (Q,) were chosen: fields of `Explanation`, with Q rows."""
         return {}
+
+    def image_network(self) -> list[nn.Module]:
+        """The costly parts of `encode_photos`, which prediction may run in half precision."""
+        return []
 
     def match(self, photo: Features, texts: Features, count: int) -> tuple[Tensor, Tensor, Tensor]:
         """Boxes (Q, k, 4), confidences (Q, k) and indices (Q, k) of up to `count` candidates."""

@@ -7,7 +7,7 @@ import torch
 from mmdet.registry import MODELS
 from mmdet.structures import DetDataSample
 from mmengine.structures import InstanceData
-from torch import Tensor
+from torch import Tensor, nn
 
 from mmref.core.errors import MMRefError
 from mmref.models.base import Features, Grounder
@@ -19,6 +19,8 @@ class RCCF(Grounder):
 
     Each part is told the `channels` and `strides` of the one before it.
     """
+
+    has_fixed_shapes = True
 
     def __init__(self, backbone: dict, head: dict, neck: dict | None = None, **base: Any) -> None:
         super().__init__(**base)
@@ -38,6 +40,9 @@ class RCCF(Grounder):
             }
         )
         self.to(memory_format=torch.channels_last)
+
+    def image_network(self) -> list[nn.Module]:
+        return [self.backbone, self.neck] if self.with_neck else [self.backbone]
 
     def encode_photos(
         self,

@@ -38,7 +38,7 @@ class SmallTrunk(nn.Module):
         features = self.stem(pixels)
         axes = [torch.linspace(-1, 1, side, device=pixels.device) for side in features.shape[2:]]
         grid = torch.stack(torch.meshgrid(axes, indexing="ij"), -1)
-        features = features + self.position(grid).permute(2, 0, 1)
+        features = features + self.position(grid.to(pixels.dtype)).permute(2, 0, 1)
         pyramid = []
         for reduce, mix in zip(self.reducers, self.mixers, strict=True):
             features = reduce(features)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 
 def centre_cells(boxes: Tensor, height: int, width: int) -> tuple[Tensor, Tensor]:
-    """The (x, y) cell that holds the centre of each box (Q, 4) in cells, and the centre's offset."""
+    """For boxes (Q, 4) in cells: the (x, y) cell of each centre, and its offset in that cell."""
     centres = (boxes[:, :2] + boxes[:, 2:]) / 2
     cells = centres.floor().clamp(min=0).minimum(boxes.new_tensor([width - 1, height - 1]))
     return cells.long(), centres - cells

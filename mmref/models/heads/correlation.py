@@ -114,7 +114,7 @@ class CorrelationHead(nn.Module):
         return maps.mean(1) + self.bias
 
     def confidence(self, photo: Features, scores: Tensor) -> Tensor:
-        """The heat map at its local peaks inside the photo, so that runners-up are other objects."""
+        """The heat map at its local peaks inside the photo; runners-up are then other objects."""
         inside = photo["inside"]
         maps = scores.reshape(-1, 1, *inside.shape).masked_fill(~inside, -torch.inf)
         peaks = inside & (maps == F.max_pool2d(maps, 3, stride=1, padding=1))
@@ -156,9 +156,10 @@ class CorrelationHead(nn.Module):
         sizes = boxes[:, 2:] - boxes[:, :2]
         heat = gaussian_maps(cells, sizes, height, width, self.gaussian_overlap)
         picks = (cells[:, 1:] * width + cells[:, :1]).split([len(part) for part in truth])
-        patches = torch.cat(list(map(self.patches, photos, texts, picks)))[:, 0]
+        regressed = zip(*map(self.regress, photos, texts, picks), strict=True)
+        size, offset = (torch.cat(parts)[:, 0] for parts in regressed)
         return {
             "loss_centre": focal_loss(torch.cat(list(map(self.score, photos, texts))), heat),
-            "loss_size": self.size_weight * (self.size.at(patches) - sizes).abs().sum() / 2,
-            "loss_offset": self.offset_weight * (self.offset.at(patches) - offsets).abs().sum() / 2,
+            "loss_size": self.size_weight * (size - sizes).abs().sum() / 2,
+            "loss_offset": self.offset_weight * (offset - offsets).abs().sum() / 2,
         }

@@ -1,12 +1,15 @@
 """Modulated deformable convolution (Zhu et al. 2019) on plain tensor operations."""
 
+from collections.abc import Callable
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torchvision.ops import deform_conv2d
 
 TAPS = 9
 _BORDER = 2  # With two rings of zeros, a position that is clamped has four corners of zeros.
-_BLOCK_ELEMENTS = 1 << 21  # A block of sampled columns this large stays in the processor's cache.
+_BLOCK_ELEMENTS = 1 << 20  # A block of sampled columns this large stays in the processor's cache.
 
 
 def deform_conv3x3(
@@ -24,6 +27,8 @@ def deform_conv3x3(
         weight: (D, C, 3, 3).
     """
     batch, channels, height, width = features.shape
+    if torch.is_grad_enabled():  # A row's gradient is a sum of many small terms.
+        features = _widened(features)
     rows = F.pad(features.permute(0, 2, 3, 1), (0, 0, *[_BORDER] * 4)).flatten(0, 2)
     corners, shares = _corners(offsets, masks)
     mixer = weight.permute(0, 2, 3, 1).flatten(1)
@@ -38,12 +43,24 @@ def deform_conv3x3(
     return output.view(batch, height, width, -1).permute(0, 3, 1, 2)
 
 
+def torchvision_deform_conv3x3(
+    features: Tensor, offsets: Tensor, masks: Tensor, weight: Tensor, bias: Tensor
+) -> Tensor:
+    """The same on torchvision's kernel, which computes positions in its input's precision."""
+    maps, offsets, masks, weight, bias = map(_widened, (features, offsets, masks, weight, bias))
+    return deform_conv2d(maps, offsets, weight, bias, padding=1, mask=masks).to(features.dtype)
+
+
+def _widened(values: Tensor) -> Tensor:
+    return values.to(torch.promote_types(values.dtype, torch.float32))
+
+
 def _corners(offsets: Tensor, masks: Tensor) -> tuple[Tensor, Tensor]:
     """Rows of the padded map around every tap, and their bilinear shares: (B * H * W * 9, 4)."""
     batch, _, height, width = masks.shape
     device, pitch = masks.device, width + 2 * _BORDER
     # Positions stay in fp32: in half precision, a position past 256 has no fraction left.
-    offsets, masks = offsets.permute(0, 2, 3, 1).float(), masks.permute(0, 2, 3, 1).float()
+    offsets, masks = (_widened(maps).permute(0, 2, 3, 1) for maps in (offsets, masks))
     tap = torch.arange(TAPS, device=device)
     y = offsets[..., 0::2] + (torch.arange(height, device=device)[:, None, None] + tap // 3 - 1)
     x = offsets[..., 1::2] + (torch.arange(width, device=device)[:, None] + tap % 3 - 1)
@@ -69,7 +86,7 @@ class DeformConv3x3(nn.Conv2d):
         self.conv_offset_mask = nn.Conv2d(in_channels, 3 * TAPS, 3, padding=1)
         for parameter in self.conv_offset_mask.parameters():
             nn.init.zeros_(parameter)
-        self.kernel = deform_conv3x3
+        self.kernel: Callable[..., Tensor] = deform_conv3x3
 
     def forward(self, features: Tensor) -> Tensor:
         offsets, masks = self.conv_offset_mask(features).split([2 * TAPS, TAPS], dim=1)

@@ -1,0 +1,6 @@
+# RCCF on RefCLEF (Table 2). It has 6.5 expressions a photo, so 128 of them are 20 photos.
+_base_ = ["./rccf_dla34_refcoco.py"]
+
+data = dict(sets=["refclef"], scheme="berkeley")
+train_dataloader = dict(batch_size=20)
+auto_scale_lr = dict(base_batch_size=20)

@@ -1,0 +1,107 @@
+"""Write a model as a folder that runs on ONNX Runtime, without torch."""
+
+import argparse
+import importlib.util
+import json
+import random
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from mmref.cli import options
+from mmref.core.errors import MMRefError
+from mmref.core.files import staged
+from mmref.core.folder import CONFIG_FILE, Json, read_description, write_description
+
+if TYPE_CHECKING:
+    from mmref.core.geometry import Frame
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("out_dir", type=Path, metavar="OUT_DIR", help="the folder to write")
+    parser.add_argument("--model", help="a model folder, a work directory or a checkpoint")
+    parser.add_argument(
+        "--int8",
+        action="store_true",
+        help="quantise on the training photos of DATA (default: the model's own), and report "
+        "what that costs on its held-out ones",
+    )
+    parser.add_argument(
+        "--calibration-photos",
+        type=options.positive_int,
+        default=64,
+        metavar="N",
+        help="default: %(default)s",
+    )
+    options.add_data_options(parser)
+    parser.add_argument("--json", action="store_true", help="print the report as JSON")
+    options.add_runtime_options(parser)
+
+
+def _check_is_free(folder: Path) -> None:
+    """The folder is replaced whole, so it may hold nothing but an earlier export."""
+    if folder.exists() and not folder.is_dir():
+        raise MMRefError(f"{folder} is a file. Name a folder for the export.")
+    names = {path.name for path in folder.glob("*")}
+    is_export = CONFIG_FILE in names and "export" in read_description(folder)
+    if names and not (
+        is_export and names <= {CONFIG_FILE, *read_description(folder)["export"]["graphs"]}
+    ):
+        raise MMRefError(f"{folder} holds other files than an export. Name a new or empty folder.")
+
+
+def _make_int8(args: argparse.Namespace, draft: Path, description: Json, frame: "Frame") -> Json:
+    """Quantise the export in `draft`, and give its figures beside those of fp32."""
+    import mmref
+    from mmref.datasets.dataset import MissingSplitError
+    from mmref.engine.config import choose_data, stored_config
+    from mmref.inference.evaluation import evaluate_config, load_records
+    from mmref.inference.onnx_backend import PHOTO_GRAPH
+    from mmref.inference.quantisation import quantise
+
+    config = stored_config(description)
+    choose_data(config, args.data, args.images, args.sets, args.scheme)
+    try:
+        records = load_records({**config.data, "split": "train"})
+    except MissingSplitError:
+        records = load_records({**config.data, "split": None})
+    photos = sorted({record.image for record in records})
+    photos = random.Random(0).sample(photos, min(len(photos), args.calibration_photos))
+    quantise(draft / PHOTO_GRAPH, photos, frame)
+    description["export"]["int8"] = True
+    write_description(draft, description)
+    exact = mmref.load(args.model, device=args.device, exact=True, threads=args.threads)
+    return {
+        "calibration_photos": len(photos),
+        "fp32": evaluate_config(exact, config),
+        "int8": evaluate_config(mmref.load(draft, device="cpu", threads=args.threads), config),
+    }
+
+
+def run(args: argparse.Namespace) -> None:
+    _check_is_free(args.out_dir)
+    if not all(map(importlib.util.find_spec, ("onnx", "onnxscript", "onnxruntime"))):
+        raise MMRefError(
+            "Exporting needs three more packages: pip install onnx onnxscript onnxruntime"
+        )
+    with redirect_stdout(sys.stderr), staged(args.out_dir) as draft:
+        from mmref.inference.loading import build_grounder, open_model
+
+        options.import_plugins(args.plugin)
+        stored = open_model(args.model)
+        from mmref.inference.export import export_model
+
+        model = build_grounder(stored)
+        description = export_model(model, stored.description, draft)
+        report = _make_int8(args, draft, description, model.frame) if args.int8 else {}
+    if args.json:
+        print(json.dumps({"folder": str(args.out_dir), **report}))
+        return
+    print(f"Exported to {args.out_dir}. Use it as: mmref predict IMAGE TEXT --model {args.out_dir}")
+    if report:
+        before, after = (100 * report[key]["precision@0.5"] for key in ("fp32", "int8"))
+        print(
+            f"Precision at IoU 0.5 on {report['int8']['expressions']:,} expressions: {before:.2f} "
+            f"in fp32, {after:.2f} in int8 ({after - before:+.2f} points)."
+        )

@@ -1,0 +1,45 @@
+"""The fast path: what is changed in a trained model so that it answers sooner."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils._pytree import tree_map_only
+
+from mmref.engine.devices import has_fast_bfloat16
+from mmref.models.base import Grounder
+from mmref.models.layers.folding import fold_batch_norms
+from mmref.models.layers.winograd import use_winograd
+
+
+def fastest_dtype(device: torch.device) -> torch.dtype:
+    if device.type == "cuda":  # Tensor cores came with compute capability 7.
+        return torch.float16 if torch.cuda.get_device_capability(device)[0] >= 7 else torch.float32
+    return torch.bfloat16 if has_fast_bfloat16(device) else torch.float32
+
+
+def accelerate(model: Grounder, device: torch.device, dtype: torch.dtype) -> Grounder:
+    """Change `model` in place, for inference alone. Only its `image_network` leaves fp32."""
+    fold_batch_norms(model.eval().requires_grad_(False)).to(device)
+    if dtype != torch.float32:
+        for part in model.image_network():
+            _compute_in(part, dtype)
+    elif device.type == "cpu":
+        use_winograd(model)
+    return model
+
+
+def _cast(dtype: torch.dtype, values: Any) -> Any:
+    return tree_map_only(Tensor, lambda x: x.to(dtype) if x.is_floating_point() else x, values)
+
+
+def _compute_in(part: nn.Module, dtype: torch.dtype) -> None:
+    """Convert the weights once; autocast would convert them again on every call."""
+    cast: Callable = partial(_cast, dtype)
+    for module in part.modules():
+        if not isinstance(module, nn.BatchNorm2d):  # It takes half-precision input as it is.
+            module._apply(cast, recurse=False)
+    part.register_forward_pre_hook(lambda module, inputs: cast(inputs))
+    part.register_forward_hook(lambda module, inputs, outputs: _cast(torch.float32, outputs))

@@ -1,0 +1,71 @@
+"""The plain reference: RCCF written the obvious way, for benchmarks and tests to compare with.
+
+It is eager fp32 with channels first, torchvision's deformable convolution and dense heads.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from mmref.models import RCCF, CorrelationHead
+from mmref.models.base import Features
+from mmref.models.layers.deform import DeformConv3x3, torchvision_deform_conv3x3
+
+
+class DenseHead(CorrelationHead):
+    def encode_photos(self, levels: Sequence[Tensor], windows: Tensor) -> list[Features]:
+        photos = super().encode_photos(levels, windows)
+        if not self.language_guided:
+            maps = zip(photos, self.size(levels[0]), self.offset(levels[0]), strict=True)
+            for photo, size, offset in maps:
+                photo.update(size=size, offset=offset)
+        return photos
+
+    def regress(self, photo: Features, texts: Features, picks: Tensor) -> tuple[Tensor, Tensor]:
+        if self.language_guided:
+            correlations = self.correlate(photo, texts).unflatten(2, photo["inside"].shape)
+            size, offset = self.size(correlations), self.offset(correlations)
+        else:
+            size, offset = (photo[key].expand(len(picks), -1, -1, -1) for key in ("size", "offset"))
+        rows = torch.arange(len(picks), device=picks.device)[:, None]
+        return size.flatten(2)[rows, :, picks], offset.flatten(2)[rows, :, picks]
+
+
+class PlainRCCF(RCCF):
+    def __init__(self, head: dict, **parts: Any) -> None:
+        super().__init__(head={**head, "type": DenseHead}, **parts)
+        self.to(memory_format=torch.contiguous_format)
+        for module in self.modules():
+            if isinstance(module, DeformConv3x3):
+                module.kernel = torchvision_deform_conv3x3
+
+    def normalise(self, canvases: Sequence[Tensor]) -> Tensor:
+        return super().normalise(canvases).contiguous()
+
+
+def plain_config(config: dict) -> dict:
+    """The model config of the reference. Other kinds of model are their own, run eagerly."""
+    is_rccf = config["type"] == "RCCF" and config["head"]["type"] == "CorrelationHead"
+    return {**config, "type": PlainRCCF} if is_rccf else config
+
+
+def settle_random_weights(model: nn.Module, canvas: Tensor) -> None:
+    """Make an untrained model as costly as a trained one.
+
+    Its offsets start at zero, which is kinder to caches than real ones, and its normalisation
+    statistics at one, which lets activations fade away.
+    """
+    norms = [module for module in model.modules() if isinstance(module, nn.BatchNorm2d)]
+    for module in model.modules():
+        if isinstance(module, DeformConv3x3):  # Offsets of about a cell or two.
+            nn.init.normal_(module.conv_offset_mask.weight, std=0.6 / module.in_channels**0.5)
+    model.train()
+    for norm in norms:
+        norm.momentum = 1.0
+    with torch.no_grad():
+        model.encode_photos([canvas], torch.tensor([[0.0, 0, canvas.shape[1], canvas.shape[0]]]))
+    for norm in norms:
+        norm.momentum = 0.1
+    model.eval()
