@@ -3,7 +3,7 @@
 _base_ = ["../_base_/runtime.py", "../_base_/faster_rcnn_c4.py"]
 
 _imagenet = dict(type="Pretrained", checkpoint="open-mmlab://detectron2/resnet101_caffe")
-model = _base_.pop("detector")  # noqa: F821
+model = _base_.pop("detector")
 model.backbone.update(depth=101, init_cfg=_imagenet)
 model.roi_head.shared_head.update(depth=101, init_cfg=_imagenet)
 

@@ -4,7 +4,7 @@ _base_ = ["../_base_/runtime.py", "../_base_/expressions.py", "../_base_/faster_
 model = dict(
     type="MutAtt",
     frame=dict(size=600, longest=1000),
-    detector=_base_.pop("detector"),  # noqa: F821
+    detector=_base_.pop("detector"),
     # The authors' word vectors start from GloVe: set `pretrained` to its 300-column text file.
     text_encoder=dict(
         type="BiLSTMEncoder",

@@ -7,7 +7,7 @@ _resnet = dict(depth=18, style="pytorch", norm_cfg=dict(requires_grad=True), nor
 model = dict(
     type="MutAtt",
     frame=dict(size=128),
-    detector=_base_.pop("detector"),  # noqa: F821
+    detector=_base_.pop("detector"),
     text_encoder=dict(
         type="BiLSTMEncoder", embedding_channels=64, word_channels=64, hidden_channels=32
     ),

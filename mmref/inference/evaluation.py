@@ -1,5 +1,6 @@
 """Testing a model through the same predictor that users call."""
 
+import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -9,11 +10,13 @@ from mmdet.registry import DATASETS
 from mmengine.config import Config
 from mmengine.dist import get_dist_info
 from mmengine.evaluator import Evaluator
+from mmengine.logging import print_log
 from mmengine.registry import DefaultScope
 from tqdm import tqdm
 
 from mmref.core.photos import read_photo
 from mmref.core.records import Record
+from mmref.datasets.detections import DetectionsFile
 from mmref.engine.config import complete_loaders
 from mmref.inference.backend import Regions
 from mmref.inference.drawing import draw_answers, save_picture
@@ -96,7 +99,24 @@ def evaluate_config(
     records = load_records(config.test_dataloader.dataset)
     with DefaultScope.overwrite_default_scope("mmdet"):
         evaluator = Evaluator(config.test_evaluator)
-    source = {"gt": annotated_objects, "det": None}[candidates]
-    return evaluate(
+    source = candidate_source(candidates, records)
+    figures = evaluate(
         predictor, records, evaluator, config.test_dataloader.batch_size, source, show_dir
     )
+    if config.get("model", {}).get("saw_test_photos"):
+        figures["saw_test_photos"] = True
+        _warn("This model's detector was trained on the test photos, which flatters its results.")
+    return figures
+
+
+def candidate_source(candidates: str, records: list[Record]) -> CandidateSource | None:
+    if candidates in ("gt", "det"):
+        return annotated_objects if candidates == "gt" else None
+    detections = DetectionsFile(candidates)
+    if unlisted := detections.count_unlisted(records):
+        _warn(f"{candidates} has no box for {unlisted:,} photos; their expressions are misses.")
+    return lambda record: Regions(*detections.candidates(record))
+
+
+def _warn(message: str) -> None:
+    print_log(message, "current", logging.WARNING)

@@ -71,7 +71,7 @@ class MutualAttention(nn.Module):
         if visual_guided:
             self.to_words = nn.Linear(visual_channels, word_channels)
         if language_guided:
-            # W1 of Eq. 5, cut into the columns that meet the element and those that meet the phrase.
+            # W1 of Eq. 5, cut into the element's columns and the phrase's.
             self.key = nn.Linear(visual_channels, channels, bias=False)
             self.query = nn.Linear(word_channels, channels)
             self.scorer = nn.Linear(channels, 1, bias=False)

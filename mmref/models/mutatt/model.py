@@ -12,7 +12,7 @@ from mmdet.registry import MODELS
 from mmdet.structures import DetDataSample
 from mmengine.config import ConfigDict
 from mmengine.structures import InstanceData
-from torch import Tensor
+from torch import Tensor, nn
 
 from mmref.core.errors import MMRefError
 from mmref.core.records import Record
@@ -115,11 +115,14 @@ class MutAtt(Grounder):
         ]
         if misfits and self.trains == "head" and weights.get("detector_is_trained", False):
             raise MMRefError(
-                f"The detector in {source} does not fit this config's: {len(misfits)} tensors, such "
-                f"as {misfits[0]}, are missing or of another shape. Set model.detector to the "
-                "config that it was trained with."
+                f"The detector in {source} does not fit this config's: {len(misfits)} tensors, "
+                f"such as {misfits[0]}, are missing or of another shape. Set model.detector to "
+                "the config that it was trained with."
             )
         return weights
+
+    def image_network(self) -> list[nn.Module]:
+        return [self.detector.backbone, self.detector.rpn_head, self.detector.roi_head.shared_head]
 
     def feature_map(self, canvas: Tensor) -> Tensor:
         """(1, C, H, W) from a canvas, which is padded alone so that no other photo can matter."""

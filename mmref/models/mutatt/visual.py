@@ -12,7 +12,7 @@ def _all_present(elements: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _tamed(offsets: Tensor) -> Tensor:
-    """Seen from a small region, offsets run into the thousands; asinh keeps their order and sign."""
+    """From a small region, offsets run into the thousands; asinh keeps their order and sign."""
     return offsets.asinh()
 
 

@@ -1,0 +1,13 @@
+"""Which of a detector's boxes are candidates, in MAttNet's protocol."""
+
+from typing import Any
+
+MIN_SCORE = 0.65
+_STEP = 0.1
+_SLACK = 1e-6  # A score that equals a threshold must not fall to rounding.
+
+
+def lowered_threshold(threshold: float, best: Any) -> Any:
+    """`threshold`, less a step at a time until the `best` score passes it. For numpy or torch."""
+    steps = -((best + _SLACK - threshold) // _STEP)
+    return threshold - 2 * _SLACK - steps.clip(min=0) * _STEP
