@@ -32,7 +32,6 @@ setup(
         "safetensors",
         "numpy>=2",
         "pillow>=11",
-        "pandas",
         "pyarrow",
         "rich",
         "tqdm",
@@ -40,7 +39,16 @@ setup(
     extras_require={
         "export": EXPORT,
         "openvino": OPENVINO,
-        "dev": [*EXPORT, *OPENVINO, "pytest", "hypothesis", "ruff", "mypy", "import-linter"],
+        "dev": [
+            *EXPORT,
+            *OPENVINO,
+            "pytest",
+            "hypothesis",
+            "pandas",
+            "ruff",
+            "mypy",
+            "import-linter",
+        ],
     },
     entry_points={"console_scripts": ["mmref = mmref.cli.main:main"]},
 )

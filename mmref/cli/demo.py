@@ -24,6 +24,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="default: %(default)s; a run that is there already is continued",
     )
     parser.add_argument("--epochs", type=options.positive_int, metavar="N", help="a shorter run")
+    parser.add_argument(
+        "--scenes", type=options.positive_int, metavar="N", help="how many to train on"
+    )
     options.add_runtime_options(parser)
 
 
@@ -39,6 +42,7 @@ def _train_and_test(args: argparse.Namespace) -> tuple["Predictor", list[dict]]:
     config.update(work_dir=str(args.work_dir), device=args.device, resume=True, log_level="ERROR")
     config.update(val_dataloader=None, val_evaluator=None, val_cfg=None)
     config.custom_hooks = [{"type": "ProgressBarHook"}]
+    config.data.train = args.scenes or config.data.train
     if args.epochs:
         set_epochs(config, args.epochs)
     model = mmref.load(train(config), device=args.device)

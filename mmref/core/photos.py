@@ -14,6 +14,7 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 
 from mmref.core.errors import MMRefError
 from mmref.core.files import StrPath
+from mmref.core.records import Record
 
 PhotoLike: TypeAlias = StrPath | bytes | Image.Image | np.ndarray
 
@@ -53,6 +54,26 @@ def read_photo(source: PhotoLike) -> Image.Image:
         photo = _as_viewed(image)
     photo.info.clear()
     return photo
+
+
+def read_record_photo(record: Record) -> Image.Image:
+    """The photo of `record`, if it is the size that its boxes were drawn on."""
+    photo = read_photo(record.image)
+    check_annotated_size(record.image, photo.size, record.size)
+    return photo
+
+
+def check_annotated_size(path: str, size: tuple[int, int], stated: tuple[int, int] | None) -> None:
+    if stated is not None and stated != size:
+        mend = (
+            "Its boxes may ignore its EXIF rotation; give them as a viewer shows it."
+            if stated == size[::-1]
+            else "Use the photo that was annotated, or scale its boxes and size."
+        )
+        raise MMRefError(
+            f"The photo {path} is {size[0]}x{size[1]}, "
+            f"but is annotated as {stated[0]}x{stated[1]}. {mend}"
+        )
 
 
 def photo_size(path: StrPath) -> tuple[int, int]:

@@ -13,7 +13,7 @@ from mmengine.structures import InstanceData
 from PIL import Image
 
 from mmref.core.geometry import Frame, Placement
-from mmref.core.photos import read_photo
+from mmref.core.photos import read_record_photo
 from mmref.datasets.mirroring import mirror_text
 
 
@@ -21,7 +21,7 @@ from mmref.datasets.mirroring import mirror_text
 class LoadPhoto:
     def __call__(self, sample: dict) -> dict:
         record = sample["record"]
-        photo = read_photo(record.image)
+        photo = read_record_photo(record)
         return {**sample, "photo": photo, "boxes": record.boxes, "texts": list(record.texts)}
 
 

@@ -10,7 +10,7 @@ from enum import Enum, auto
 import numpy as np
 
 from mmref.core.errors import MMRefError
-from mmref.core.photos import photo_size, read_photo
+from mmref.core.photos import check_annotated_size, photo_size, read_photo
 from mmref.core.records import Record
 from mmref.core.words import split_words
 from mmref.datasets.readers.drafts import Box, Draft, Finding, Size
@@ -178,16 +178,7 @@ def _measure(path: str, stated: Size | None, photo_check: PhotoCheck) -> Size:
     if not _exists(path):
         raise MMRefError(f"The photo {path} does not exist. Correct its name, or pass --images.")
     size = read_photo(path).size if photo_check == PhotoCheck.PIXELS else photo_size(path)
-    if stated is not None and stated != size:
-        mend = (
-            "Its boxes may ignore its EXIF rotation; give them as a viewer shows it."
-            if stated == size[::-1]
-            else "Use the photo that was annotated, or scale its boxes and size."
-        )
-        raise MMRefError(
-            f"The photo {path} is {size[0]}x{size[1]}, "
-            f"but is annotated as {stated[0]}x{stated[1]}. {mend}"
-        )
+    check_annotated_size(path, size, stated)
     return size
 
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import safetensors.torch
 from mmdet.registry import MODELS
@@ -54,7 +55,7 @@ class StoredModel:
         return model.eval()
 
 
-def build_model(config: dict) -> nn.Module:
+def build_model(config: dict) -> Any:
     with DefaultScope.overwrite_default_scope("mmdet"):
         try:
             return MODELS.build(ConfigDict(config))

@@ -14,7 +14,7 @@ from mmengine.logging import print_log
 from mmengine.registry import DefaultScope
 from tqdm import tqdm
 
-from mmref.core.photos import read_photo
+from mmref.core.photos import read_record_photo
 from mmref.core.records import Record
 from mmref.datasets.detections import DetectionsFile
 from mmref.engine.config import complete_loaders
@@ -36,7 +36,7 @@ def _read_ahead(predictor: Predictor, groups: Sequence[list[Record]]) -> Iterato
     with ThreadPoolExecutor(_READERS) as readers:
         ready = None
         for group in groups:
-            coming = readers.map(predictor.fit, [record.image for record in group])
+            coming = readers.map(lambda record: predictor.fit(read_record_photo(record)), group)
             if ready is not None:
                 yield list(ready)
             ready = coming
@@ -72,7 +72,7 @@ def evaluate(
                 if show_dir and (number := next(numbering)) < len(records):
                     paused = time.perf_counter()
                     picture = draw_answers(
-                        read_photo(record.image),
+                        read_record_photo(record),
                         predictor.ground(photo, texts),
                         truths=record.boxes[record.targets],
                     )

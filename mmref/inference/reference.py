@@ -9,7 +9,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from mmref.models import RCCF, CorrelationHead
+from mmref.core.errors import MMRefError
+from mmref.engine.stored import build_model
+from mmref.inference.predictor import Predictor
+from mmref.inference.torch_backend import EagerBackend
+from mmref.models import RCCF, CorrelationHead, Grounder
 from mmref.models.base import Features
 from mmref.models.layers.deform import DeformConv3x3, torchvision_deform_conv3x3
 
@@ -51,21 +55,30 @@ def plain_config(config: dict) -> dict:
     return {**config, "type": PlainRCCF} if is_rccf else config
 
 
-def settle_random_weights(model: nn.Module, canvas: Tensor) -> None:
-    """Make an untrained model as costly as a trained one.
+def plain_predictor(model: Grounder, device: torch.device) -> Predictor:
+    return Predictor(EagerBackend(model, device))
 
-    Its offsets start at zero, which is kinder to caches than real ones, and its normalisation
-    statistics at one, which lets activations fade away.
+
+@torch.no_grad()
+def random_model(config: dict, plain: bool = False) -> Grounder:
+    """An untrained model that costs what a trained one does, with the same weights every time.
+
+    Left as they start, offsets are zero, which is kinder to caches than real ones, and
+    normalisation statistics are one, which lets activations fade away.
     """
-    norms = [module for module in model.modules() if isinstance(module, nn.BatchNorm2d)]
-    for module in model.modules():
-        if isinstance(module, DeformConv3x3):  # Offsets of about a cell or two.
-            nn.init.normal_(module.conv_offset_mask.weight, std=0.6 / module.in_channels**0.5)
-    model.train()
-    for norm in norms:
-        norm.momentum = 1.0
-    with torch.no_grad():
-        model.encode_photos([canvas], torch.tensor([[0.0, 0, canvas.shape[1], canvas.shape[0]]]))
-    for norm in norms:
-        norm.momentum = 0.1
-    model.eval()
+    torch.manual_seed(0)
+    model = build_model(config)
+    if not isinstance(model, Grounder):
+        raise MMRefError(f"A {type(model).__name__} reads no text, so it has no answers to time.")
+    for module in model.eval().modules():
+        if isinstance(module, DeformConv3x3):  # Offsets of about a cell.
+            nn.init.normal_(module.conv_offset_mask.weight, std=0.5 / module.in_channels**0.5)
+        elif isinstance(module, nn.BatchNorm2d):
+            module.train().momentum = 1.0
+    side = model.frame.size
+    canvases = torch.randint(256, (2, side, side, 3), dtype=torch.uint8)
+    model.encode_photos(list(canvases), torch.tensor([[0.0, 0, side, side]] * 2))
+    if plain:
+        weights, model = model.state_dict(), build_model(plain_config(config))
+        model.load_state_dict(weights)
+    return model.eval()

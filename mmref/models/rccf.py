@@ -25,7 +25,7 @@ class RCCF(Grounder):
     def __init__(self, backbone: dict, head: dict, neck: dict | None = None, **base: Any) -> None:
         super().__init__(**base)
         self.backbone = MODELS.build(backbone)
-        coarsest = max(self.backbone.strides)
+        coarsest = getattr(self.backbone, "coarsest_stride", max(self.backbone.strides))
         if self.frame.longest or self.frame.size % coarsest:
             raise MMRefError(f"RCCF needs a square input whose side is a multiple of {coarsest}.")
         self.neck = neck and MODELS.build({"in_channels": self.backbone.channels, **neck})

@@ -14,6 +14,7 @@ class HourglassTrunk(HourglassNet):
     def __init__(self, feat_channel: int = 256, **options: Any) -> None:
         super().__init__(feat_channel=feat_channel, **options)
         self.channels, self.strides = [feat_channel], [4]
+        self.coarsest_stride = 4 << self.hourglass_modules[0].depth
 
     def forward(self, pixels: Tensor) -> tuple[Tensor]:
         return (super().forward(pixels)[-1],)

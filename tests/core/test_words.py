@@ -1,0 +1,55 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from mmref import MMRefError
+from mmref.core.words import MAX_WORDS, Vocabulary, extend_vocabulary, split_words
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("The LEFT cup.", ["the", "left", "cup"]),
+        ("man's café-blue  hat,2nd", ["mans", "café", "blue", "hat", "2nd"]),
+        ("ｃｕｐ\tcafe\u0301", ["cup", "café"]),
+        ("左の杯", ["左", "の", "杯"]),
+        ("लाल कप", ["लाल", "कप"]),
+    ],
+)
+def test_words(text, words):
+    assert split_words(text) == words
+
+
+@pytest.mark.parametrize("text", ["", "   ", "?!", None])
+def test_a_text_without_words_is_named(text):
+    with pytest.raises(MMRefError) as refusal:
+        split_words(text)
+    assert repr(text) in str(refusal.value)
+
+
+def test_a_long_text_is_read_whole_or_refused():
+    assert len(split_words("a " * MAX_WORDS)) == MAX_WORDS
+    for text in ("a " * (MAX_WORDS + 1), "a" * 10**7):
+        with pytest.raises(MMRefError, match="limit"):
+            split_words(text)
+
+
+@given(st.text("aZé7 ,.'-_!\n杯", max_size=30))
+def test_case_and_spacing_do_not_matter(text):
+    words = split_words(f"cup {text}")
+    assert split_words(f"  CUP  {text.upper()} !") == words
+    assert split_words(" ".join(words)) == words
+
+
+def test_encoding_pads_and_marks_unknown_words():
+    vocabulary = Vocabulary(["the", "cup"])
+    tokens, mask = vocabulary.encode(["The blue cup", "cup"])
+    assert tokens.tolist() == [[2, 1, 3], [3, 0, 0]]
+    assert mask.tolist() == [[True, True, True], [True, False, False]]
+    assert vocabulary.unknown_words("The blue cup") == ["blue"]
+
+
+def test_new_words_follow_known_ones_commonest_first():
+    texts = ["red mug", "blue mug", "blue mug cup", "red"]
+    assert extend_vocabulary(["cup", "the"], texts, 1) == ["cup", "the", "mug", "blue", "red"]
+    assert extend_vocabulary([], texts, 3) == ["mug"]

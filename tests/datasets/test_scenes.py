@@ -1,0 +1,60 @@
+import math
+import random
+import re
+from collections import Counter
+
+import numpy as np
+
+from mmref.datasets.scene_language import KINDS, describe, kind_of
+from mmref.datasets.scenes import COLOURS, arrange, paint, write_scenes
+
+AXES = {"left": (0, 1), "right": (0, -1), "top": (1, 1), "bottom": (1, -1)}
+AXES |= {"above": AXES["top"], "below": AXES["bottom"]}
+
+
+def named(words, shapes):
+    return [x for x in shapes if set(words.split()) <= {x.form, x.colour, x.size, "shape"}]
+
+
+def readings(text, shapes):
+    """Every shape that `text` is true of, by a parser that shares nothing with the generator."""
+    if found := re.fullmatch(r"the (\w+) (nearest|above|below|left|right)(?: of)? the (.+)", text):
+        (anchor,) = named(found[3], shapes)
+        others = [x for x in named(found[1], shapes) if x is not anchor]
+        if found[2] == "nearest":
+            gaps = [math.dist(x.centre, anchor.centre) for x in others]
+            return [x for x, gap in zip(others, gaps, strict=True) if gap < min(gaps) + 3]
+        axis, sign = AXES[found[2]]
+        return [x for x in others if sign * (x.centre[axis] - anchor.centre[axis]) < 3]
+    if not (side := re.search("left|right|top|bottom", text)):
+        return named(text.removeprefix("the "), shapes)
+    axis, sign = AXES[side[0]]
+    group = named(re.search("circle|square|triangle|shape", text)[0], shapes)
+    place = sorted(sign * x.centre[axis] for x in group)[("second" in text) + 2 * ("third" in text)]
+    return [x for x in group if abs(sign * x.centre[axis] - place) < 3]
+
+
+def test_each_expression_is_true_of_its_shape_alone():
+    kinds = Counter()
+    for seed in range(200):
+        rng = random.Random(seed)
+        shapes = arrange(rng)
+        for text, shape in describe(shapes, 100, rng):
+            assert readings(text, shapes) == [shape], text
+            kinds[kind_of(text)] += 1
+    assert kinds.keys() == KINDS.keys()
+    assert min(kinds.values()) > 500
+
+
+def test_boxes_are_tight_around_the_paint():
+    rng = random.Random(0)
+    for shape in (shape for _ in range(10) for shape in arrange(rng)):
+        pixels = np.asarray(paint([shape], rng)).astype(int)
+        ys, xs = np.nonzero(np.abs(pixels - COLOURS[shape.colour]).max(2) <= 15)
+        assert (xs.min(), ys.min(), xs.max() + 1, ys.max() + 1) == shape.box
+
+
+def test_scenes_depend_on_the_seed_alone(tmp_path):
+    tables = [write_scenes(tmp_path / str(n), 3, 3, seed) for n, seed in enumerate((5, 5, 6))]
+    assert tables[0].read_text() == tables[1].read_text() != tables[2].read_text()
+    assert len({path.read_bytes() for path in tmp_path.glob("0/photos/*")}) == 6

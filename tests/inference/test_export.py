@@ -1,0 +1,123 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from PIL import Image
+
+import mmref
+from mmref.cli.main import main
+from mmref.engine.config import load_config
+from mmref.inference.export import export_model
+from mmref.inference.loading import fast_predictor
+from mmref.inference.reference import random_model
+
+TEXTS = ["shape", "the leftmost shape", "the small red circle nearest the large blue square above"]
+
+
+@pytest.fixture(scope="module")
+def exported(trained, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("export")
+    assert main(["export", str(folder), "--model", str(trained)]) == 0
+    return folder
+
+
+def assert_same_answers(first, second, scene, tolerance=0.05):
+    for size, texts, top_k in (((128, 128), TEXTS[:1], 1), ((301, 170), TEXTS * 3, 3)):
+        photo = Image.open(scene).resize(size)
+        for ours, theirs in zip(
+            *(x.ground(photo, texts, top_k) for x in (first, second)), strict=True
+        ):
+            assert ours.box == pytest.approx(theirs.box, abs=tolerance)
+            assert ours.score == pytest.approx(theirs.score, abs=1e-3)
+            assert len(ours.others) == len(theirs.others)
+        heat = [np.stack([why.heat for why in x.explain(photo, texts)]) for x in (first, second)]
+        assert heat[0] == pytest.approx(heat[1], abs=1e-3)
+
+
+def test_an_export_answers_as_torch_does(exported, model, scene):
+    assert_same_answers(mmref.load(exported, exact=True), model, scene)
+    fast = mmref.load(exported, device="cpu")
+    assert fast.backend.name == "OpenVINO"
+    assert fast.ground(scene, TEXTS[1])[0].box == pytest.approx(
+        model.ground(scene, TEXTS[1])[0].box, abs=1
+    )
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"neck": {"deformable": True}},
+        {
+            "head": {"kernel_size": 3, "language_guided": True, "fusion": "maximum"},
+            "text_encoder": {
+                "_delete_": True,
+                "type": "TransformerEncoder",
+                "architecture": {"model_type": "bert", "hidden_size": 24, "num_hidden_layers": 1},
+            },
+        },
+    ],
+)
+def test_offsets_and_variants_export(change, scene, tmp_path):
+    config = load_config("rccf_tiny_scenes")
+    config.merge_from_dict({"model": change})
+    config.model.text_encoder.vocabulary = TEXTS[2].split()[1:4] + ["the", "shape"]
+    export_model(random_model(config.model), {}, tmp_path / "export")
+    eager = fast_predictor(random_model(config.model), "cpu", exact=True)
+    assert_same_answers(mmref.load(tmp_path / "export", exact=True), eager, scene)
+    for path in tmp_path.glob("export/*.onnx"):
+        graph = onnx.load(path)
+        onnx.checker.check_model(graph)
+        assert {node.domain for node in graph.graph.node} == {""}
+
+
+def test_an_export_holds_no_path_of_this_machine(exported):
+    for path in exported.iterdir():
+        assert str(Path(mmref.__file__).parent).encode() not in path.read_bytes()
+
+
+def test_an_export_runs_with_numpy_pillow_and_onnxruntime_alone(exported, model, scene, tmp_path):
+    script = (
+        "import sys; sys.modules.update(dict.fromkeys("
+        "'torch mmdet mmengine mmcv cv2 openvino onnx rich tqdm pyarrow matplotlib'.split()));"
+        "from mmref.cli.main import main; sys.exit(main())"
+    )
+    arguments = [
+        "predict",
+        scene,
+        TEXTS[1],
+        "--model",
+        exported,
+        "--json",
+        "--out",
+        tmp_path / "a.png",
+    ]
+    output = subprocess.check_output([sys.executable, "-c", script, *arguments])
+    assert json.loads(output)[0]["box"] == pytest.approx(
+        model.ground(scene, TEXTS[1])[0].box, abs=0.01
+    )
+
+
+def test_openvino_is_imported_without_its_telemetry(exported):
+    mmref.load(exported, device="cpu")
+    assert "openvino" in sys.modules
+    assert not [name for name in sys.modules if name.startswith("openvino_telemetry")]
+
+
+def test_int8_reports_its_cost(run, trained, exported, tmp_path):
+    report = json.loads(run("export", tmp_path, "--model", trained, "--int8", "--json").out)
+    assert report["calibration_photos"] == 16
+    measured = json.loads(run("test", "--model", tmp_path, "--device", "cpu", "--json").out)
+    assert measured["mean_iou"] == pytest.approx(report["int8"]["mean_iou"])
+    learned = json.loads(run("test", "--model", tmp_path, "--split", "train", "--json").out)
+    assert learned["precision@0.5"] > 0.7
+    sizes = [(folder / "photo.onnx").stat().st_size for folder in (tmp_path, exported)]
+    assert sizes[0] < sizes[1] / 3
+
+
+def test_an_export_replaces_nothing_but_an_export(run, trained):
+    for folder in (trained, trained / "model"):
+        assert "other files" in run("export", folder, "--model", trained).refusal()

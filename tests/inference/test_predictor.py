@@ -1,0 +1,119 @@
+import itertools
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from PIL import ExifTags, Image
+
+import mmref
+from mmref import MMRefError
+from mmref.core.geometry import box_iou
+from mmref.inference.backend import Regions
+from mmref.inference.predictor import MAX_EXPRESSIONS
+
+TEXTS = ["the leftmost shape", "the shape at the top", "the second shape from the right"]
+
+
+def boxes(answers):
+    return np.array([answer.box for answer in answers])
+
+
+def test_every_form_of_a_photo_gives_the_same_answers(model, scene, tmp_path):
+    image, exif = Image.open(scene), Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    image.transpose(Image.Transpose.ROTATE_90).save(tmp_path / "turned.png", exif=exif)
+    forms = [str(scene), scene.read_bytes(), image, np.array(image), model.encode(scene)]
+    forms += [shutil.copy(scene, tmp_path / "café 写真.png"), tmp_path / "turned.png"]
+    for form in forms:
+        assert model.ground(form, TEXTS) == model.ground(scene, TEXTS)
+
+
+def test_boxes_are_in_the_photos_own_pixels(model, scene):
+    large = Image.open(scene).resize((1280, 1280), Image.Resampling.NEAREST)
+    expected = 10 * boxes(model.ground(scene, TEXTS))
+    assert boxes(model.ground(large, TEXTS)) == pytest.approx(expected, abs=10)
+
+
+@pytest.mark.parametrize("size", [(1, 1), (4000, 20), (20, 4000), (8000, 6000)])
+def test_extreme_photos_get_a_box_inside_them(model, size):
+    ((x1, y1, x2, y2),) = boxes(model.ground(Image.new("RGB", size, "red"), "the red shape"))
+    assert 0 <= x1 < x2 <= size[0]
+    assert 0 <= y1 < y2 <= size[1]
+
+
+def test_case_and_punctuation_change_nothing(model, scene):
+    (loud,), (plain,) = (model.ground(scene, x) for x in ("The LEFTMOST shape.", TEXTS[0]))
+    assert (loud.text, loud.box, loud.score) == ("The LEFTMOST shape.", plain.box, plain.score)
+
+
+def test_unknown_words_are_listed_and_a_text_of_nothing_else_is_refused(model, scene):
+    assert model.ground(scene, "the crimson круг")[0].unknown_words == ("crimson", "круг")
+    with pytest.raises(MMRefError, match="none of the words in 'красный круг'"):
+        model.ground(scene, "красный круг")
+
+
+def test_a_blank_photo_scores_low(model, scene):
+    blank = Image.new("RGB", (128, 128), (40, 40, 40))
+    assert model.ground(blank, TEXTS[0])[0].score < 0.3 < model.ground(scene, TEXTS[0])[0].score
+    assert model.ground(blank, TEXTS[0], min_score=0.3)[0].box is None
+
+
+def test_runners_up_are_other_objects_in_order(model, scene):
+    (best,), (answer,) = model.ground(scene, TEXTS[0]), model.ground(scene, TEXTS[0], top_k=4)
+    assert answer.box == pytest.approx(best.box, abs=1e-3)
+    found = [(answer.box, answer.score), *answer.others]
+    assert len(found) == 4
+    for (box, score), (later_box, later_score) in itertools.combinations(found, 2):
+        assert score >= later_score
+        assert box_iou(box, later_box) < 0.5
+
+
+def test_batches_and_many_texts_give_the_answers_of_single_calls(model, scenes):
+    photos = sorted(scenes.parent.glob("photos/train*"))[:11]
+    texts = model.encode_texts(TEXTS * 50)
+    for photo, answers in zip(photos, model.ground_batch(iter(photos), texts), strict=True):
+        alone = [model.ground(photo, text)[0] for text in TEXTS]
+        assert boxes(answers) == pytest.approx(boxes(alone * 50), abs=1e-2)
+    assert model.ground(photos[0], []) == []
+
+
+def test_the_heat_map_peaks_inside_the_answer(model, scene):
+    wide = Image.open(scene).crop((0, 0, 128, 96)).resize((256, 192))
+    (answer,), (why,) = model.ground(wide, TEXTS[0]), model.explain(wide, TEXTS[0])
+    assert why.heat_box == (0, -32, 256, 224)
+    y, x = np.unravel_index(why.heat.argmax(), why.heat.shape)
+    assert answer.box[0] < 16 * x + 8 < answer.box[2]
+    assert answer.box[1] < 16 * y + 8 - 32 < answer.box[3]
+
+
+def test_misuse_is_named(model, trained, scene):
+    with pytest.raises(MMRefError, match="another model"):
+        mmref.load(trained).ground(model.encode(scene), TEXTS)
+    with pytest.raises(MMRefError, match="one stage"):
+        model.encode(scene, Regions(np.zeros((1, 4)), ["cup"]))
+    with pytest.raises(MMRefError, match="limit"):
+        model.ground(scene, TEXTS[:1] * (MAX_EXPRESSIONS + 1))
+    with pytest.raises(MMRefError, match="not available"):
+        mmref.load(trained, device="cuda:99")
+
+
+def test_the_bf16_path_gives_the_same_objects(model, trained, scene, monkeypatch):
+    monkeypatch.setattr("mmref.inference.acceleration.has_fast_bfloat16", lambda device: True)
+    fast = mmref.load(trained, device="cpu")
+    assert fast.backend.model.backbone.stem[0].weight.dtype == torch.bfloat16
+    assert boxes(fast.ground(scene, TEXTS)) == pytest.approx(
+        boxes(model.ground(scene, TEXTS)), abs=1
+    )
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+@pytest.mark.parametrize("exact", [False, True])
+def test_a_gpu_gives_the_same_objects_before_and_after_its_graph_is_recorded(
+    model, trained, scenes, exact
+):
+    fast = mmref.load(trained, device="cuda", exact=exact)
+    photos = sorted(scenes.parent.glob("photos/train*"))[:4]
+    for photo, encoded in zip(photos, list(map(fast.encode, photos)), strict=True):
+        expected = boxes(model.ground(photo, TEXTS))
+        assert boxes(fast.ground(encoded, TEXTS)) == pytest.approx(expected, abs=1)
