@@ -194,7 +194,7 @@ class MutAtt(Grounder):
             cache.fetch((canvas, found.bboxes), self._frozen_features)
             for canvas, found in zip(canvases, objects, strict=True)
         ]
-        crops, deep = (torch.cat(parts).float() for parts in zip(*cells, strict=True))
+        crops, deep = (torch.cat([x.float() for x in parts]) for parts in zip(*cells, strict=True))
         boxes, labels = (torch.cat([x[key] for x in objects]) for key in ("bboxes", "labels"))
         counts = list(map(len, objects))
         owners = torch.repeat_interleave(labels.new_tensor(counts))
