@@ -10,7 +10,6 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from mmdet.registry import RUNNERS
 from mmengine.config import Config
 from mmengine.dist import broadcast, master_only
 from mmengine.logging import MMLogger
@@ -20,12 +19,14 @@ from mmengine.model import (
     is_model_wrapper,
     revert_sync_batchnorm,
 )
+from mmengine.registry import RUNNERS  # The one that MMDetection's training script looks in.
 from mmengine.runner import Runner
 from torch import nn
 
 import mmref.engine.hooks
 import mmref.engine.loop
 from mmref.core.errors import MMRefError
+from mmref.core.files import staged
 from mmref.core.folder import FORMAT_VERSION, Json, nested_dicts
 from mmref.datasets.dataset import MissingSplitError
 from mmref.engine.checkpoints import list_checkpoints, read_checkpoint, write_checkpoint
@@ -50,12 +51,14 @@ class GroundingRunner(Runner):
 
     _train_dataloader: Any
     _has_loaded: bool
+    given_config: Config
 
     @classmethod
     def from_cfg(cls, cfg: Config) -> "GroundingRunner":
-        cfg = copy.deepcopy(cfg)
-        complete_loaders(cfg)
-        runner = super().from_cfg(cfg)
+        completed = copy.deepcopy(cfg)
+        complete_loaders(completed)
+        runner = super().from_cfg(completed)
+        runner.given_config = cfg
         runner.console.removeFilter(_is_warning)
         return runner
 
@@ -153,12 +156,23 @@ class GroundingRunner(Runner):
                 f"{self.work_dir} already holds a run. Continue it with --resume, or choose "
                 "another --work-dir."
             )
+        self._save_config()
         model = super().train()
         if self.rank == 0:
             snapshot = self._snapshot()
             write_model_folder(model_folder, snapshot["mmref"], snapshot["state_dict"])
             self.logger.info(f"The model is in {model_folder}")
         return model
+
+    def dump_config(self) -> None:
+        """MMEngine calls this before it is known whether the run may use the work directory."""
+
+    @master_only
+    def _save_config(self) -> None:
+        path = Path(self.work_dir, Path(self.cfg.filename or "config.py").name)
+        if path.resolve() != Path(self.cfg.filename or "").resolve():
+            with staged(path) as draft:
+                self.given_config.dump(draft)
 
     def _init_model_weights(self) -> None:
         if self.resumed:

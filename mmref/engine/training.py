@@ -3,9 +3,9 @@
 import copy
 from pathlib import Path
 
-from mmdet.registry import RUNNERS
 from mmengine.config import Config
 from mmengine.dist import barrier
+from mmengine.registry import RUNNERS
 from torch import nn
 
 from mmref.engine.checkpoints import list_checkpoints
@@ -27,7 +27,7 @@ class DetectorFirstRunner(GroundingRunner):
     """Lets MMDetection's own train tool run both parts of a config with `detector_training`."""
 
     def train(self) -> nn.Module:
-        return _run(self.cfg)
+        return _run(self.given_config)
 
 
 def _run(config: Config) -> nn.Module:
