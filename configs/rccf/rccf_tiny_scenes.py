@@ -12,11 +12,11 @@ model = dict(
     head=dict(type="CorrelationHead", hidden_channels=64, size_weight=0.5),
 )
 
-train_dataloader = dict(batch_size=16)
-auto_scale_lr = dict(enable=False, base_batch_size=16)
+train_dataloader = dict(batch_size=8)
+auto_scale_lr = dict(enable=False, base_batch_size=8)
 optim_wrapper = dict(
     type="OptimWrapper",
-    optimizer=dict(type="AdamW", lr=4e-3, weight_decay=0.05, fused=True),
+    optimizer=dict(type="AdamW", lr=3e-3, betas=(0.9, 0.98), weight_decay=0.05, fused=True),
     clip_grad=dict(max_norm=5),
 )
 param_scheduler = [

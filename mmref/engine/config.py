@@ -87,6 +87,9 @@ def choose_data(
     if sets:
         config.data.pop("scheme", None)
     config.data.update(chosen)
+    for loader in filter(None, map(config.get, LOADERS)):  # Or a loader's own value would win.
+        for key in chosen:
+            loader.dataset.pop(key, None)
 
 
 def drop_pretrained(config: Config) -> None:

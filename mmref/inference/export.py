@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.export import Dim
 
-from mmref.core.errors import MMRefError
+from mmref.core.errors import MMRefError, first_line
 from mmref.core.folder import FORMAT_VERSION, Json, write_description
 from mmref.inference.onnx_backend import EXPLAIN_GRAPH, MATCH_GRAPH, PHOTO_GRAPH, TEXT_GRAPH
 from mmref.models.base import Features, Grounder
@@ -68,7 +68,7 @@ def _trace(
             verbose=False,
         )
     except torch.onnx.OnnxExporterError as error:
-        reason = str(error.__cause__ or error).strip().splitlines()[0]
+        reason = first_line(error.__cause__ or error)
         raise MMRefError(f"This model's {path.stem} step does not export: {reason}") from error
     _strip_notes(path)
     return outputs

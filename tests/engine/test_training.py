@@ -158,7 +158,7 @@ def test_fine_tuning_keeps_known_words_and_adds_the_rest(run, trained, scene, tm
     arguments = ["--data", table, "--init", trained, "--epochs", 1, "--work-dir", tmp_path / "run"]
     outcome = run("train", "rccf_tiny_scenes", *arguments, *options, "model.frame.size=256")
     assert outcome.status == 0
-    assert "Skipped, as they do not fit: head.size.0.weight" in outcome.err
+    assert "Skipped, as they do not fit: head.offset.0.bias" in outcome.err
     old, new = read_model(trained), read_model(tmp_path / "run")
     words = [x.description["model"]["text_encoder"]["vocabulary"] for x in (old, new)]
     assert words[1] == [*words[0], "crimson", "mug"]

@@ -11,6 +11,7 @@ from PIL import Image
 import mmref
 from mmref.cli.main import main
 from mmref.engine.config import load_config
+from mmref.inference.benchmark import sample_photo
 from mmref.inference.export import export_model
 from mmref.inference.loading import fast_predictor
 from mmref.inference.reference import random_model
@@ -61,13 +62,15 @@ def test_an_export_answers_as_torch_does(exported, model, scene):
         },
     ],
 )
-def test_offsets_and_variants_export(change, scene, tmp_path):
+def test_offsets_and_variants_export(change, tmp_path):
     config = load_config("rccf_tiny_scenes")
     config.merge_from_dict({"model": change})
-    config.model.text_encoder.vocabulary = TEXTS[2].split()[1:4] + ["the", "shape"]
+    config.model.text_encoder.vocabulary = ["the", "shape", "small", "red", "circle"]
     export_model(random_model(config.model), {}, tmp_path / "export")
     eager = fast_predictor(random_model(config.model), "cpu", exact=True)
-    assert_same_answers(mmref.load(tmp_path / "export", exact=True), eager, scene)
+    # On a flat background, an untrained model's best cells would tie.
+    (tmp_path / "noise.jpg").write_bytes(sample_photo())
+    assert_same_answers(mmref.load(tmp_path / "export", exact=True), eager, tmp_path / "noise.jpg")
     for path in tmp_path.glob("export/*.onnx"):
         graph = onnx.load(path)
         onnx.checker.check_model(graph)

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from mmdet.registry import MODELS
 from torch import Tensor, nn
 
-from mmref.core.errors import MMRefError
+from mmref.core.errors import MMRefError, first_line
 
 
 @MODELS.register_module()
@@ -60,7 +60,7 @@ class TimmTrunk(nn.Module):
         except Exception as error:  # The Hub, the network and torch each raise their own kinds.
             raise MMRefError(
                 f"Cannot load the weights {self.pretrained!r} into {self.name}: "
-                f"{str(error).strip().splitlines()[0]} Set model.backbone.pretrained to a local "
+                f"{first_line(error)} Set model.backbone.pretrained to a local "
                 "file, or train with --from-scratch."
             ) from error
         self.network.load_state_dict(trained.state_dict())

@@ -6,7 +6,7 @@ from typing import Any
 from mmdet.registry import MODELS
 from torch import Tensor
 
-from mmref.core.errors import MMRefError
+from mmref.core.errors import MMRefError, first_line
 from mmref.core.records import Record
 from mmref.core.subwords import Subwords
 from mmref.core.words import Vocabulary, extend_vocabulary
@@ -18,7 +18,7 @@ def _fetch(loader: Any, name: str, **options: Any) -> Any:
         return loader.from_pretrained(name, trust_remote_code=False, **options)
     except (OSError, ValueError) as error:
         raise MMRefError(
-            f"Cannot load the text encoder {name!r}: {str(error).strip().splitlines()[0]} Set its "
+            f"Cannot load the text encoder {name!r}: {first_line(error)} Set its "
             "`pretrained` to a Hub name or a local folder, or train with --from-scratch."
         ) from error
 
