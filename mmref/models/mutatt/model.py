@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from mmref.core.errors import MMRefError
 from mmref.core.records import Record
 from mmref.models.base import Features, Grounder
-from mmref.models.mutatt import regions, stock
+from mmref.models.mutatt import detection, regions, stock
 from mmref.models.mutatt.cache import FeatureCache, digest
 from mmref.models.mutatt.negatives import Batch
 
@@ -104,22 +104,12 @@ class MutAtt(Grounder):
 
     def adopt(self, weights: dict[str, Tensor], source: Path) -> dict[str, Tensor]:
         """Starting weights under this model's names. They may be a bare detector's."""
-        is_bare = any(key.startswith("rpn_head.") for key in weights)
-        if is_bare:
+        if any(key.startswith("rpn_head.") for key in weights):
             weights = {f"detector.{key}": value for key, value in weights.items()}
             weights["detector_is_trained"] = torch.tensor(True)
-        misfits = [
-            key
-            for key, value in self.detector.named_parameters(prefix="detector")
-            if key not in weights or weights[key].shape != value.shape
-        ]
-        if misfits and self.trains == "head" and weights.get("detector_is_trained", False):
-            raise MMRefError(
-                f"The detector in {source} does not fit this config's: {len(misfits)} tensors, "
-                f"such as {misfits[0]}, are missing or of another shape. Set model.detector to "
-                "the config that it was trained with."
-            )
-        return weights
+        if self.trains == "head" and weights.get("detector_is_trained", False):
+            stock.check_fits(self.detector, weights, source)
+        return {**weights, "pixel_mean": self.pixel_mean, "pixel_std": self.pixel_std}
 
     def image_network(self) -> list[nn.Module]:
         return [self.detector.backbone, self.detector.rpn_head, self.detector.roi_head.shared_head]
@@ -142,7 +132,11 @@ class MutAtt(Grounder):
 
     def detect(self, feature_map: Tensor, size: tuple[int, int]) -> tuple[Tensor, Tensor, Tensor]:
         """Boxes (K, 4), labels (K,) and scores (K,) on a canvas of (height, width)."""
-        return regions.detect(self.detector, feature_map, size)
+        extent = feature_map.new_tensor(size[::-1])
+        proposals = detection.propose(self.detector, feature_map, extent)
+        if not proposals.shape[0]:
+            return proposals, proposals[:, 0].long(), proposals[:, 0]
+        return detection.classify(self.detector, feature_map, proposals, extent)
 
     def pool_regions(self, feature_map: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor]:
         """The cells (K, N, C) of each box, before and after the detector's last stage."""

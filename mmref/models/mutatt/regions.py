@@ -1,17 +1,13 @@
-"""What a stock C4 Faster R-CNN sees in boxes: its detections, and the features of regions."""
+"""What a stock C4 Faster R-CNN sees in boxes."""
 
 from collections.abc import Iterator
 
-import torch
 import torch.nn.functional as F
 from mmdet.models.backbones.resnet import Bottleneck
-from mmdet.models.detectors import TwoStageDetector
-from mmdet.models.layers import multiclass_nms
 from mmdet.models.roi_heads import StandardRoIHead
 from mmdet.structures.bbox import bbox2roi
 from torch import Tensor, nn
 
-from mmref.core.thresholds import lowered_threshold
 from mmref.models.mutatt import roi_align
 
 _BOXES_AT_ONCE = 64
@@ -68,24 +64,3 @@ def _opens_with_1x1(block: nn.Module) -> bool:
         and not block.with_plugins
         and type(block.conv1) is type(block.downsample[0]) is nn.Conv2d
     )
-
-
-def detect(
-    detector: TwoStageDetector, feature_map: Tensor, size: tuple[int, int]
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Boxes (K, 4), labels (K,) and scores (K,), best first, on a canvas of (height, width)."""
-    roi_head, settings, photos = detector.roi_head, detector.test_cfg.rcnn, [{"img_shape": size}]
-    rpn_outputs = [[x.float() for x in levels] for levels in detector.rpn_head([feature_map])]
-    proposals = detector.rpn_head.predict_by_feat(*rpn_outputs, batch_img_metas=photos)[0].bboxes
-    if not proposals.shape[0]:
-        return proposals, proposals[:, 0].long(), proposals[:, 0]
-    outputs = map(roi_head.bbox_head, last_stage(roi_head, feature_map, proposals))
-    logits, deltas = map(torch.cat, zip(*outputs, strict=True))
-    (found,) = roi_head.bbox_head.predict_by_feat(
-        [bbox2roi([proposals])], [logits.float()], [deltas.float()], photos
-    )
-    threshold = lowered_threshold(settings.score_thr, found.scores[:, :-1].max())
-    kept, labels = multiclass_nms(
-        found.bboxes, found.scores, threshold, settings.nms, settings.max_per_img
-    )
-    return kept[:, :4], labels, kept[:, 4]
