@@ -15,13 +15,13 @@ import mmref.plugin
 from mmref.core.folder import write_description
 from mmref.engine.config import load_config
 from mmref.inference.benchmark import photo_to_box, processor_name, sample_photo, time_in_turn
-from mmref.inference.export import export_model
+from mmref.inference.exports.backend import PHOTO_GRAPH
+from mmref.inference.exports.quantisation import quantise
+from mmref.inference.exports.runtimes import OnnxRuntimeGraph
+from mmref.inference.exports.writing import export_model
 from mmref.inference.loading import fast_predictor
-from mmref.inference.onnx_backend import PHOTO_GRAPH
 from mmref.inference.predictor import Predictor
-from mmref.inference.quantisation import quantise
 from mmref.inference.reference import plain_predictor, random_model
-from mmref.inference.runtimes import OnnxRuntimeGraph
 
 GFLOP = 51  # Of the image network, without dense heads.
 
@@ -40,7 +40,7 @@ def exported(
 
 def on_onnxruntime(folder: Path) -> Predictor:
     model = mmref.load(folder, device="cpu")
-    model.backend.photo_graph = OnnxRuntimeGraph(folder / PHOTO_GRAPH, "cpu")
+    model.backend.graphs[PHOTO_GRAPH] = OnnxRuntimeGraph(folder / PHOTO_GRAPH, "cpu")
     return model
 
 

@@ -57,8 +57,8 @@ def _make_int8(args: argparse.Namespace, draft: Path, description: Json, frame: 
     from mmref.datasets.dataset import MissingSplitError
     from mmref.engine.config import choose_data, stored_config
     from mmref.inference.evaluation import evaluate_config, load_records
-    from mmref.inference.onnx_backend import PHOTO_GRAPH
-    from mmref.inference.quantisation import quantise
+    from mmref.inference.exports.backend import DETECTIONS_GRAPH, PHOTO_GRAPH
+    from mmref.inference.exports.quantisation import quantise
 
     config = stored_config(description)
     choose_data(config, args.data, args.images, args.sets, args.scheme)
@@ -72,10 +72,13 @@ def _make_int8(args: argparse.Namespace, draft: Path, description: Json, frame: 
     description["export"]["int8"] = True
     write_description(draft, description)
     exact = mmref.load(args.model, device=args.device, exact=True, threads=args.threads)
+    int8 = mmref.load(draft, device="cpu", threads=args.threads)
+    can_answer = not int8.backend.takes_candidates or (draft / DETECTIONS_GRAPH).exists()
+    candidates = "det" if can_answer else "gt"
     return {
         "calibration_photos": len(photos),
-        "fp32": evaluate_config(exact, config),
-        "int8": evaluate_config(mmref.load(draft, device="cpu", threads=args.threads), config),
+        "fp32": evaluate_config(exact, config, candidates),
+        "int8": evaluate_config(int8, config, candidates),
     }
 
 
@@ -90,7 +93,7 @@ def run(args: argparse.Namespace) -> None:
 
         options.import_plugins(args.plugin)
         stored = open_model(args.model)
-        from mmref.inference.export import export_model
+        from mmref.inference.exports.writing import export_model
 
         model = build_grounder(stored)
         description = export_model(model, stored.description, draft)

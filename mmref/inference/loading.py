@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from mmref.core.errors import MMRefError
 from mmref.core.files import StrPath
 from mmref.core.folder import CONFIG_FILE, Json, read_description
-from mmref.inference.onnx_backend import OnnxBackend
+from mmref.inference.exports.backend import OnnxBackend
 from mmref.inference.predictor import Predictor
 
 if TYPE_CHECKING:

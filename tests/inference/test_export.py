@@ -11,8 +11,9 @@ from PIL import Image
 import mmref
 from mmref.cli.main import main
 from mmref.engine.config import load_config
+from mmref.inference.backend import Regions
 from mmref.inference.benchmark import sample_photo
-from mmref.inference.export import export_model
+from mmref.inference.exports.writing import export_model
 from mmref.inference.loading import fast_predictor
 from mmref.inference.reference import random_model
 
@@ -124,3 +125,22 @@ def test_int8_reports_its_cost(run, trained, exported, tmp_path):
 def test_an_export_replaces_nothing_but_an_export(run, trained):
     for folder in (trained, trained / "model"):
         assert "other files" in run("export", folder, "--model", trained).refusal()
+
+
+def test_mutatt_exports_with_its_detector(run, scenes, scene, tmp_path):
+    run("train", "mutatt_tiny_scenes", "--data", scenes, "--epochs", 2, "--work-dir", tmp_path)
+    assert run("export", tmp_path / "export", "--model", tmp_path).status == 0
+    models = [
+        mmref.load(folder, exact=True, device="cpu") for folder in (tmp_path / "export", tmp_path)
+    ]
+    (tmp_path / "noise.jpg").write_bytes(sample_photo())
+    assert_same_answers(*models, tmp_path / "noise.jpg")
+    corners = np.random.default_rng(0).uniform(0, 60, (30, 2))
+    for count in (0, 1, 30):
+        regions = Regions(np.hstack([corners, 2 * corners + 5])[:count], (["a", "b"] * 15)[:count])
+        answers = [x.ground(x.encode(scene, regions), TEXTS) for x in models]
+        assert [x.box for x in answers[0]] == [x.box for x in answers[1]]
+        assert [x.score for x in answers[0]] == pytest.approx(
+            [x.score for x in answers[1]], abs=1e-3
+        )
+        assert (answers[0][0].box is None) == (count == 0)

@@ -1,0 +1,1 @@
+"""Exports: writing a model as ONNX graphs, quantising them, and running them."""
