@@ -37,7 +37,7 @@ def reduced(name, work_dir):
     config.update(work_dir=str(work_dir), device="cpu", runner_type="GroundingRunner")
     config.update(val_dataloader=None, val_evaluator=None, val_cfg=None, log_level="ERROR")
     config.default_hooks.checkpoint = None
-    config.train_dataloader.update(batch_size=2, num_workers=0)
+    config.train_dataloader.update(batch_size=2, num_workers=0, pin_memory=False)
     if "hourglass" in name:
         config.model.backbone.update(stage_channels=[16] * 6, stage_blocks=[1] * 6)
     if "bert" in name:

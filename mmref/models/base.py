@@ -85,8 +85,12 @@ class Grounder(BaseDetector):
         """Named losses, each summed over the expressions of the batch."""
 
     def confidence(self, photo: Features, scores: Tensor) -> Tensor:
-        """(Q, K) from 0 to 1, in the order of `scores`; negative for what is no answer at all."""
+        """(Q, K) from 0 to 1, in the order of `scores`."""
         return scores.sigmoid()
+
+    def eligible(self, photo: Features, scores: Tensor) -> Tensor:
+        """`scores`, with minus infinity for the candidates that may not be an answer."""
+        return scores
 
     def explain(self, photo: Features, texts: Features, picks: Tensor) -> Features:
         """Why the candidates `picks` (Q,) were chosen: fields of `Explanation`, with Q rows."""
@@ -97,10 +101,15 @@ class Grounder(BaseDetector):
         return []
 
     def match(self, photo: Features, texts: Features, count: int) -> tuple[Tensor, Tensor, Tensor]:
-        """Boxes (Q, k, 4), confidences (Q, k) and indices (Q, k) of up to `count` candidates."""
-        confidence = self.confidence(photo, self.score(photo, texts).float())
-        best, picks = confidence.topk(torch.sym_min(count, confidence.shape[1]))
-        return self.boxes(photo, texts, picks), best, picks
+        """Boxes (Q, k, 4), confidences (Q, k) and indices (Q, k) of up to `count` candidates.
+
+        A confidence of -1 marks a place for which no eligible candidate was left.
+        """
+        scores = self.score(photo, texts).float()
+        # Scores are ranked, not confidences, which round to a tie near 0 and 1.
+        best, picks = self.eligible(photo, scores).topk(torch.sym_min(count, scores.shape[1]))
+        confidence = self.confidence(photo, scores).gather(1, picks).clamp(0, 1)
+        return self.boxes(photo, texts, picks), confidence.where(best != -torch.inf, -1.0), picks
 
     def normalise(self, canvases: Sequence[Tensor]) -> Tensor:
         """(B, 3, H, W) network input, laid out channels-last, from canvases of one size."""

@@ -62,8 +62,8 @@ class RCCF(Grounder):
     def boxes(self, photo: Features, texts: Features, picks: Tensor) -> Tensor:
         return self.head.boxes(photo, texts, picks)
 
-    def confidence(self, photo: Features, scores: Tensor) -> Tensor:
-        return self.head.confidence(photo, scores)
+    def eligible(self, photo: Features, scores: Tensor) -> Tensor:
+        return self.head.peaks(photo, scores)
 
     def compute_loss(
         self, photos: list[Features], texts: list[Features], samples: Sequence[DetDataSample]

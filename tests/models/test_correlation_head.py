@@ -122,6 +122,6 @@ def test_only_peaks_inside_the_photo_are_answers():
     head, photo, _ = head_and_inputs(window=(0, 6, 24, 14))  # Rows 1 to 3.
     scores = -torch.arange(30.0).view(HEIGHT, WIDTH)
     scores[0, 0], scores[2, 4], scores[2, 5] = 9, 3, 2
-    confidence = head.confidence(photo, scores.view(1, -1)).view(HEIGHT, WIDTH)
-    assert (confidence >= 0).nonzero().tolist() == [[1, 0], [2, 4]]
-    assert confidence[2, 4].item() == pytest.approx(1 / (1 + math.exp(-3)))
+    peaks = head.peaks(photo, scores.view(1, -1)).view(HEIGHT, WIDTH)
+    assert peaks.isfinite().nonzero().tolist() == [[1, 0], [2, 4]]
+    assert peaks[peaks.isfinite()].tolist() == [-6, 3]

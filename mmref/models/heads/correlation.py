@@ -113,12 +113,12 @@ class CorrelationHead(nn.Module):
             return (maps * self.level_weights).sum(1) + self.bias
         return maps.mean(1) + self.bias
 
-    def confidence(self, photo: Features, scores: Tensor) -> Tensor:
-        """The heat map at its local peaks inside the photo; runners-up are then other objects."""
+    def peaks(self, photo: Features, scores: Tensor) -> Tensor:
+        """`scores` at their local peaks inside the photo, so that runners-up are other objects."""
         inside = photo["inside"]
         maps = scores.reshape(-1, 1, *inside.shape).masked_fill(~inside, -torch.inf)
-        peaks = inside & (maps == F.max_pool2d(maps, 3, stride=1, padding=1))
-        return torch.where(peaks, maps.sigmoid(), -1.0).flatten(1)
+        is_lower = maps < F.max_pool2d(maps, 3, stride=1, padding=1)
+        return maps.masked_fill(is_lower, -torch.inf).flatten(1)
 
     def patches(self, photo: Features, texts: Features, picks: Tensor) -> Tensor:
         """(Q, k, 9 * C): what the regressors see around each picked cell, zero past the border."""

@@ -91,4 +91,6 @@ class DeformConv3x3(nn.Conv2d):
     def forward(self, features: Tensor) -> Tensor:
         offsets, masks = self.conv_offset_mask(features).split([2 * TAPS, TAPS], dim=1)
         assert self.bias is not None
-        return self.kernel(features, offsets, masks.sigmoid(), self.weight, self.bias)
+        output = self.kernel(features, offsets, masks.sigmoid(), self.weight, self.bias)
+        # Like torch's own layers, keep the input's layout: MMDetection's heads rely on it.
+        return output.contiguous() if features.is_contiguous() else output
