@@ -51,7 +51,9 @@ def registered(name: object) -> list[Any]:
 def _arguments(reader: Any) -> Iterator[str]:
     """Names that a function takes, or a class and the bases that it passes the rest on to."""
     for function in (
-        [base.__init__ for base in reader.__mro__] if inspect.isclass(reader) else [reader]
+        [vars(base)["__init__"] for base in reader.__mro__ if "__init__" in vars(base)]
+        if inspect.isclass(reader)
+        else [reader]
     ):
         parameters = inspect.signature(function).parameters.values()
         yield from (parameter.name for parameter in parameters)

@@ -30,7 +30,7 @@ from mmref.core.files import staged
 from mmref.core.folder import FORMAT_VERSION, Json, nested_dicts
 from mmref.datasets.dataset import MissingSplitError
 from mmref.engine.checkpoints import list_checkpoints, read_checkpoint, write_checkpoint
-from mmref.engine.config import complete_loaders
+from mmref.engine.config import bundled_configs, complete_loaders
 from mmref.engine.devices import choose_device, join_processes
 from mmref.engine.learned import inherit_learned, learn_from, learners
 from mmref.engine.mixed_precision import wrapper_for
@@ -86,7 +86,7 @@ class GroundingRunner(Runner):
         if self.resumed:
             self.start = StoredModel.from_checkpoint(self.resumed[1], self.resumed[0])
         elif origin := self._load_from or self.cfg.get("init_model"):
-            self.start = read_model(origin)
+            self.start = _read_start(origin)
         earlier = self.start.description.get("model", {}) if self.start else {}
         self.model_config = inherit_learned(model, earlier)
         is_complete = earlier and (self.resumed or self._load_from)
@@ -234,7 +234,7 @@ class GroundingRunner(Runner):
     def save_checkpoint(
         self, out_dir: str, filename: str, meta: dict | None = None, **options: Any
     ) -> None:
-        steps = (meta or {}).get("iter", self.iter)
+        steps = meta["iter"] if meta and "iter" in meta else self.iter
         epoch, step = divmod(steps, len(self.train_dataloader))
         training = {"meta": {"epoch": epoch, "step": step, "iter": steps, "seed": self.seed}}
         if options.get("save_optimizer", True):
@@ -252,3 +252,12 @@ def _read_resumable(path: Path) -> dict:
     if not {"mmref", "meta", "optimizer"} <= checkpoint.keys():
         raise MMRefError(f"{path} has no training state to resume. Fine-tune from it with --init.")
     return checkpoint
+
+
+def _read_start(origin: str) -> StoredModel:
+    if not Path(origin).exists() and Path(origin).name in bundled_configs():
+        raise MMRefError(
+            f"Training starts from {origin}, which does not exist. Make it with `mmref train "
+            f"{Path(origin).name}`, name another model with --init, or pass --init none."
+        )
+    return read_model(origin)

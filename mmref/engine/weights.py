@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from mmengine.logging import print_log
+from mmengine.model import BaseModule
 from torch import Tensor, nn
 
 from mmref.core.errors import MMRefError
@@ -46,7 +47,7 @@ def _fitting(model: nn.Module, weights: Weights) -> Weights:
     return {key: value for key, value in weights.items() if key in wanted and fits(key, value)}
 
 
-def start_from(model: nn.Module, weights: Weights, source: Path) -> None:
+def start_from(model: BaseModule, weights: Weights, source: Path) -> None:
     """Ready `model` for fine-tuning: stored weights where they fit, its own start elsewhere."""
     if hasattr(model, "adopt"):  # It may hold the stored model as one of its parts.
         weights = model.adopt(weights, source)

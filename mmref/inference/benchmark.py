@@ -67,7 +67,11 @@ def photo_to_box(model: Predictor, photo: PhotoLike, expressions: int = 1) -> Jo
 
 def _stages(model: Predictor, photo: PhotoLike) -> dict[str, Job]:
     def finished(job: Job) -> Job:
-        return lambda: (job(), model.backend.wait())
+        def run_and_wait() -> None:
+            job()
+            model.backend.wait()
+
+        return run_and_wait
 
     image = read_photo(photo)
     fitted = model.fit(image)

@@ -28,7 +28,7 @@ class RCCF(Grounder):
         coarsest = getattr(self.backbone, "coarsest_stride", max(self.backbone.strides))
         if self.frame.longest or self.frame.size % coarsest:
             raise MMRefError(f"RCCF needs a square input whose side is a multiple of {coarsest}.")
-        self.neck = neck and MODELS.build({"in_channels": self.backbone.channels, **neck})
+        self.neck: Any = neck and MODELS.build({"in_channels": self.backbone.channels, **neck})
         levels = (self.neck or self.backbone).channels
         self.head = MODELS.build(
             {

@@ -1,6 +1,7 @@
 """Runs an exported folder, with numpy and an ONNX runtime alone."""
 
 from collections.abc import Sequence
+from itertools import repeat
 from pathlib import Path
 
 import numpy as np
@@ -57,7 +58,7 @@ class OnnxBackend:
     def encode_photos(
         self, canvases: Sequence[np.ndarray], windows: np.ndarray, regions: Sequence[Regions] | None
     ) -> list[Arrays]:
-        return list(map(self._encode_photo, canvases, windows, regions or [None] * len(canvases)))
+        return list(map(self._encode_photo, canvases, windows, regions or repeat(None)))
 
     def _encode_photo(
         self, canvas: np.ndarray, window: np.ndarray, given: Regions | None

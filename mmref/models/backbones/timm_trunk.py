@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch.nn.functional as F
 from mmdet.registry import MODELS
@@ -43,7 +44,7 @@ class TimmTrunk(nn.Module):
         self.sources = [indices.index(level["index"]) for level in chosen]
         self.channels = [level["num_chs"] for level in chosen]
 
-    def _create(self, **start: object) -> nn.Module:
+    def _create(self, **start: object) -> Any:
         import timm  # It takes a second to import, and other trunks do without it.
 
         if ":" in self.name or not timm.is_model(self.name):

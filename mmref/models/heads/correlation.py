@@ -1,6 +1,7 @@
 """RCCF's head: correlation filtering (Sec. 3.3), and size and offset (Sec. 3.4)."""
 
 from collections.abc import Sequence
+from typing import cast
 
 import torch
 import torch.nn.functional as F
@@ -28,7 +29,7 @@ class CellRegressor(nn.Sequential):
 
     def at(self, patches: Tensor) -> Tensor:
         """(..., 2) from the 3x3 patches (..., 9 * C) around the cells."""
-        wide, _, narrow = self
+        wide, _, narrow = cast(list[nn.Conv2d], list(self))
         hidden = F.linear(patches, wide.weight.permute(0, 2, 3, 1).flatten(1), wide.bias).relu()
         return F.linear(hidden, narrow.weight.flatten(1), narrow.bias).float()
 
