@@ -130,6 +130,9 @@ def test_a_bare_detector_loads_directly():
 
     with pytest.raises(MMRefError, match=r"detector\.pth does not fit.*fc_cls"):
         start_from(small_model(classes=["a"]), weights, Path("detector.pth"))
+    deeper = small_model(detector__backbone__depth=34).detector.state_dict()
+    with pytest.raises(MMRefError, match=r"does not fit.*layer1\.2"):
+        start_from(small_model(), deeper, Path("detector.pth"))
 
 
 def test_word_vectors_start_from_glove(tmp_path):

@@ -11,10 +11,13 @@ from PIL import Image
 import mmref
 from mmref.cli.main import main
 from mmref.datasets.dataset import ExpressionDataset
+from mmref.engine import training
+from mmref.engine.checkpoints import read_checkpoint
 from mmref.engine.config import choose_data, load_config, override, set_epochs
 from mmref.engine.stored import read_model
 
-from .small_inputs import noise
+from ..datasets.annotation_files import write_refer_set
+from .small_inputs import noise, small_config
 
 SMALL = {"model.frame.size": 64, "train_dataloader.batch_size": 2, "model.head.dropout": 0.1}
 TABLE = """image,text,x1,y1,x2,y2,category,split
@@ -118,3 +121,36 @@ def test_a_photo_with_no_detection_is_a_miss(run, tmp_path, capsys):
 def test_a_detector_that_saw_the_test_photos_marks_its_results(run, capsys):
     assert load_config("mutatt_r50_refcoco").model.saw_test_photos
     assert measure(capsys, run, "--cfg-options", "model.saw_test_photos=True")["saw_test_photos"]
+
+
+def test_a_missing_detector_is_named(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    assert main(["train", "mutatt_r101_refcoco"]) == 1
+    assert "faster_rcnn_r101_c4_coco, which does not exist" in capsys.readouterr().err
+
+
+def test_the_coco_detector_trains_without_held_out_photos_and_mutatt_starts_from_it(run, tmp_path):
+    for number, name in enumerate(("refcoco", "refcoco+", "refcocog"), 2):
+        write_refer_set(tmp_path, name, "umd" if name == "refcocog" else "unc", {"val": [number]})
+    box = {"bbox": [5, 5, 30, 30], "area": 900, "category_id": 1}
+    coco = {
+        "images": [{"id": i, "file_name": f"{i}.png", "width": 64, "height": 64} for i in range(5)],
+        "annotations": [{"id": i, "image_id": i, **box} for i in range(5)],
+        "categories": [{"id": 1, "name": "person"}],
+    }
+    (tmp_path / "coco.json").write_text(json.dumps(coco))
+    config = load_config("faster_rcnn_r101_c4_coco")
+    config.work_dir, config.model = str(tmp_path / "coco"), small_config().detector
+    config.train_dataloader.update(batch_size=1, num_workers=0)
+    photos = config.train_dataloader.dataset
+    photos.update(refer_root=str(tmp_path), data_root=str(tmp_path), ann_file="coco.json")
+    photos.data_prefix.img, photos.pipeline[2].scale = str(run.table.parent), (64, 64)
+    set_epochs(config, 1)
+    detector = read_model(training.train(config)).weights
+    assert read_checkpoint(tmp_path / "coco/epoch_1.pth")["meta"]["iter"] == 2
+
+    options = ["detector_training=None", "--init", str(tmp_path / "coco")]
+    assert train(run.table, tmp_path / "run", *options) == 0
+    weights = read_model(tmp_path / "run").weights
+    assert weights["detector_is_trained"]
+    assert all(torch.equal(x, weights[f"detector.{key}"]) for key, x in detector.items())

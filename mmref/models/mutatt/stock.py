@@ -1,6 +1,7 @@
 """Between MutAtt and a stock MMDetection detector: its config, starting weights and loss."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 from mmdet.models.detectors import TwoStageDetector
 from mmdet.structures import DetDataSample
@@ -44,6 +45,25 @@ def feature_settings(config: ConfigDict) -> dict:
     for _, part in nested_dicts(settings):
         part.pop("init_cfg", None)
     return settings
+
+
+def check_fits(detector: TwoStageDetector, weights: dict[str, Tensor], source: Path) -> None:
+    """A frozen detector must load whole. A deeper ResNet's weights would fit it, and be wrong."""
+    wanted = dict(detector.named_parameters(prefix="detector"))
+    misfits = [
+        key for key, x in wanted.items() if key not in weights or weights[key].shape != x.shape
+    ]
+    misfits += [
+        key
+        for key in weights
+        if key.startswith("detector.backbone.") and key.endswith(".weight") and key not in wanted
+    ]
+    if misfits:
+        raise MMRefError(
+            f"The detector in {source} does not fit this config's: {len(misfits)} tensors, such as "
+            f"{misfits[0]}, are missing, extra or of another shape. Set model.detector to the "
+            "config that it was trained with."
+        )
 
 
 def load_imagenet_weights(detector: TwoStageDetector, pretrained: str) -> None:
