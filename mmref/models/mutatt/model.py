@@ -17,8 +17,8 @@ from torch import Tensor, nn
 from mmref.core.errors import MMRefError
 from mmref.core.records import Record
 from mmref.models.base import Features, Grounder
+from mmref.models.cache import FeatureCache, digest
 from mmref.models.mutatt import detection, regions, stock
-from mmref.models.mutatt.cache import FeatureCache, digest
 from mmref.models.mutatt.negatives import Batch
 
 
