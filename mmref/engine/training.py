@@ -8,7 +8,6 @@ from mmengine.dist import barrier
 from mmengine.registry import RUNNERS
 from torch import nn
 
-from mmref.core.errors import MMRefError
 from mmref.engine.checkpoints import list_checkpoints
 from mmref.engine.config import set_epochs
 from mmref.engine.runner import GroundingRunner
@@ -35,24 +34,12 @@ def _run(config: Config) -> nn.Module:
     config = copy.deepcopy(config)
     if config.get("runner_type") in (None, DetectorFirstRunner.__name__):
         config.runner_type = GroundingRunner.__name__
-    _check_detector_exists(config)
     if config.get("detector_training") and not _is_past_the_detector(config):
         first = _detector_config(config)
         RUNNERS.build(first).train()
         barrier()  # Only the first process writes the folder.
         config.init_model, config.load_from = str(Path(first.work_dir, MODEL_FOLDER)), None
     return RUNNERS.build(config).train()
-
-
-def _check_detector_exists(config: Config) -> None:
-    start = config.get("init_model")
-    is_needed = start and "detector" in config.model and not config.get("load_from")
-    if is_needed and not Path(start).exists() and not _is_past_the_detector(config):
-        raise MMRefError(
-            f"This config starts from the detector in {start}, which does not exist. Train or "
-            "download it as the config's first lines say, name another with --init, or try the "
-            "config on random weights with --from-scratch."
-        )
 
 
 def _is_past_the_detector(config: Config) -> bool:

@@ -188,6 +188,7 @@ def test_the_r50_config_has_the_shapes_and_pixels_of_the_public_detector():
         ({"head__visual_guided": ["subj"]}, "Guidance takes a list"),
         ({"head__negatives": 0}, "at least one negative"),
         ({"detector__neck": {"type": "FPN"}}, "must be a C4"),
+        ({"detector__test_cfg__rcnn__nms__type": "soft_nms"}, "plain NMS"),
         ({"trains": "both"}, "'head' or 'detector'"),
     ],
 )

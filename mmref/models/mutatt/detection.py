@@ -9,7 +9,7 @@ from mmdet.models.detectors import TwoStageDetector
 from mmdet.models.task_modules.coders import DeltaXYWHBBoxCoder
 from mmdet.models.task_modules.coders.delta_xywh_bbox_coder import delta2bbox
 from torch import Tensor
-from torchvision.ops import nms
+from torchvision.ops import batched_nms, nms
 
 from mmref.core.thresholds import lowered_threshold
 from mmref.models.mutatt.regions import last_stage
@@ -47,6 +47,10 @@ def classify(
     threshold = lowered_threshold(settings.score_thr, scores.amax((0, 1)))
     rows, labels = (scores > threshold).nonzero().unbind(1)
     boxes, scores = boxes.expand(*scores.shape, 4)[rows, labels], scores[rows, labels]
-    apart = boxes + labels[:, None] * (size.amax(0) + 1)  # Classes do not suppress each other.
-    kept = nms(apart, scores, settings.nms.iou_threshold)[: settings.max_per_img]
+    if torch.compiler.is_exporting():  # Set apart, classes do not suppress each other.
+        apart = boxes + labels[:, None] * (size.amax(0) + 1)
+        kept = nms(apart, scores, settings.nms.iou_threshold)
+    else:  # Where every score is low, all boxes pass, and a class at a time is far faster.
+        kept = batched_nms(boxes, scores, labels, settings.nms.iou_threshold)
+    kept = kept[: settings.max_per_img]
     return boxes[kept], labels[kept], scores[kept]

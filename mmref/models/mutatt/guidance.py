@@ -9,6 +9,8 @@ from torch import Tensor, nn
 from mmref.models.base import Features
 from mmref.models.mutatt.language import masked_softmax
 
+Elements = Literal["parts", "single", "objects"]
+
 
 def unit(vectors: Tensor) -> Tensor:
     return F.normalize(vectors, dim=-1, eps=1e-6)
@@ -55,7 +57,7 @@ class MutualAttention(nn.Module):
 
     def __init__(
         self,
-        elements: Literal["parts", "single", "objects"],
+        elements: Elements,
         visual_channels: int,
         word_channels: int,
         channels: int,

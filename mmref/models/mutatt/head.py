@@ -11,13 +11,14 @@ from mmref.core.errors import MMRefError
 from mmref.core.records import Record
 from mmref.models.base import Features
 from mmref.models.mutatt.attributes import AttributeClassifier, count_attributes
-from mmref.models.mutatt.guidance import MutualAttention
+from mmref.models.mutatt.guidance import Elements, MutualAttention
 from mmref.models.mutatt.language import MODULES, LanguageAttention
 from mmref.models.mutatt.layout import Layout
 from mmref.models.mutatt.negatives import Batch
 from mmref.models.mutatt.visual import LocationEncoder, RelationEncoder, SubjectEncoder
 from mmref.models.text.base import EncodedText
 
+_ELEMENTS: tuple[Elements, ...] = ("parts", "single", "objects")
 _PAIRS_AT_ONCE = 256  # Eq. 5 holds 0.1 MB for each pair of a region and an expression.
 _THRESHOLD_MOMENTUM = 0.02
 
@@ -95,7 +96,7 @@ class MutAttRoIHead(nn.Module):
         self.location = LocationEncoder(channels, locate_among_all)
         self.relation = RelationEncoder(deep_channels, channels)
         self.guidance: dict[str, MutualAttention] = nn.ModuleDict()  # type: ignore[assignment]
-        for name, elements in zip(MODULES, ("parts", "single", "objects"), strict=True):
+        for name, elements in zip(MODULES, _ELEMENTS, strict=True):
             width = self.subject.out_channels if name == "subject" else channels
             switches = name in visual_guided, name in language_guided
             self.guidance[name] = MutualAttention(

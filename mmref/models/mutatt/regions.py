@@ -1,6 +1,7 @@
 """What a stock C4 Faster R-CNN sees in boxes."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import torch.nn.functional as F
 from mmdet.models.backbones.resnet import Bottleneck
@@ -58,7 +59,7 @@ def last_stage(roi_head: StandardRoIHead, feature_map: Tensor, boxes: Tensor) ->
         yield deep.to(feature_map.dtype)
 
 
-def _opens_with_1x1(block: nn.Module) -> bool:
+def _opens_with_1x1(block: Any) -> bool:
     return (
         type(block) is Bottleneck
         and not block.with_plugins

@@ -21,6 +21,9 @@ def check_is_c4(config: ConfigDict) -> None:
             "rpn_head, a roi_head.shared_head and a test_cfg, and no neck. Start from the one in "
             "mutatt_r101_refcoco."
         )
+    for settings in (config.test_cfg.rpn.nms, config.test_cfg.rcnn.nms):
+        if settings.get("type", "nms") != "nms" or settings.get("class_agnostic"):
+            raise MMRefError(f"MutAtt's detector uses plain NMS within each class, not {settings}.")
 
 
 def reads_rgb(config: ConfigDict) -> bool:
@@ -28,7 +31,7 @@ def reads_rgb(config: ConfigDict) -> bool:
     return any(config.data_preprocessor.get(swap) for swap in ("bgr_to_rgb", "rgb_to_bgr"))
 
 
-def pixel_statistics(config: ConfigDict) -> dict[str, Sequence[float]]:
+def pixel_statistics(config: ConfigDict) -> dict:
     """The detector's own, in RGB order."""
     order, pixels = 1 if reads_rgb(config) else -1, config.data_preprocessor
     return {
