@@ -23,6 +23,7 @@ from mmref.engine.training import train
 from mmref.inference.backend import Regions
 from mmref.inference.predictor import Predictor
 from mmref.inference.torch_backend import EagerBackend
+from tests.small_owlvit import SMALL_OWLVIT
 
 DETECTORS = [name for name, path in bundled_configs().items() if path.parent.name == "detectors"]
 GROUNDERS = [name for name in bundled_configs() if name not in DETECTORS]
@@ -42,6 +43,8 @@ def reduced(name, work_dir):
         config.model.backbone.update(stage_channels=[16] * 6, stage_blocks=[1] * 6)
     if "bert" in name:
         config.model.text_encoder.architecture = {"model_type": "bert", "num_hidden_layers": 1}
+    if "owlvit" in name:
+        config.model.text_encoder.architecture = SMALL_OWLVIT
     return config
 
 
@@ -70,7 +73,9 @@ def stepped(request, scenes, tmp_path_factory):
     config = reduced(request.param, folder / "run")
     choose_data(config, [str(scenes)])
     config.data.max_photos = 2
-    config.model.frame.size = 128 if "hourglass" in request.param else 64
+    config.model.frame.size = (
+        128 if "hourglass" in request.param or "rerank" in request.param else 64
+    )
     runner = RUNNERS.build(config)
     runner.train()
     (folder / "run/model").rename(folder / "moved")
@@ -89,7 +94,8 @@ def photos(scenes):
 
 
 def assert_close(scores, expected):
-    torch.testing.assert_close(scores, expected, atol=1e-4 * expected.abs().max().item(), rtol=0)
+    largest = expected.nan_to_num(neginf=0).abs().max().item()
+    torch.testing.assert_close(scores, expected, atol=1e-4 * largest, rtol=0)
 
 
 def test_the_model_folder_is_the_model(stepped, photos):

@@ -9,7 +9,9 @@ from mmref.evaluation.metric import GroundingMetric
 
 def sample(boxes, scores, split="val", **more):
     truth, count = np.array([[0, 0, 100, 100]], np.float32), len(boxes)
-    record = Record("a.jpg", truth, ("",), ("it",) * count, np.zeros(count, int), split, "cups")
+    record = Record(
+        "a.jpg", truth, ("",), ("it",) * count, np.zeros(count, int), split, "cups", (200, 200)
+    )
     answers = {"bboxes": boxes, "scores": scores, "unknown_words": [[]] * count, **more}
     return {"record": record, "pred_instances": answers}
 
@@ -24,6 +26,7 @@ def test_every_expression_counts_and_thresholds_are_inclusive(tmp_path):
         "precision@0.75": 0.2,
         "precision@0.9": 0.0,
         "mean_iou": pytest.approx((6724 / 13276 + 0.5 + 0.75 + 0.49) / 5),
+        "calibration_error": pytest.approx(1 / 5),
         "with_unknown_words": 0,
     }
     rows = list(map(json.loads, (tmp_path / "answers.jsonl").read_text().splitlines()))

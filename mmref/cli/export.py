@@ -16,6 +16,7 @@ from mmref.core.folder import CONFIG_FILE, Json, read_description, write_descrip
 
 if TYPE_CHECKING:
     from mmref.core.geometry import Frame
+    from mmref.models import Grounder
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -49,6 +50,11 @@ def _check_is_free(folder: Path) -> None:
         is_export and names <= {CONFIG_FILE, *read_description(folder)["export"]["graphs"]}
     ):
         raise MMRefError(f"{folder} holds other files than an export. Name a new or empty folder.")
+
+
+def _is_convolutional(model: "Grounder") -> bool:
+    """A vision transformer has one convolution, which cuts the photo into patches."""
+    return sum(x.ndim == 4 for part in model.image_network() for x in part.parameters()) > 1
 
 
 def _make_int8(args: argparse.Namespace, draft: Path, description: Json, frame: "Frame") -> Json:
@@ -96,6 +102,10 @@ def run(args: argparse.Namespace) -> None:
         from mmref.inference.exports.writing import export_model
 
         model = build_grounder(stored)
+        if args.int8 and not _is_convolutional(model):
+            raise MMRefError(
+                "--int8 is for convolutional networks, and this is a transformer. Export it without."
+            )
         description = export_model(model, stored.description, draft)
         report = _make_int8(args, draft, description, model.frame) if args.int8 else {}
     if args.json:

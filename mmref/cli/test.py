@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from mmref.cli import options
 from mmref.core.errors import MMRefError
 from mmref.core.files import staged
+from mmref.core.folder import nested_dicts
 
 if TYPE_CHECKING:
     from mmengine.config import Config
@@ -34,6 +35,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "(default), or those in a file",
     )
     parser.add_argument("--out", metavar="FILE", help="write every answer, as JSON Lines")
+    parser.add_argument(
+        "--report", metavar="FILE", help="write an HTML error report (default: in the --work-dir)"
+    )
     parser.add_argument("--show-dir", type=Path, metavar="DIR", help="draw every answer")
     parser.add_argument("--json", action="store_true", help="print the figures as JSON")
     options.add_run_options(parser)
@@ -50,9 +54,13 @@ def _configure(args: argparse.Namespace, description: dict) -> "Config":
         config.test_dataloader.dataset.split = args.split[0] if len(args.split) == 1 else args.split
     if args.batch_size:
         config.test_dataloader.batch_size = args.batch_size
-    if args.out:
-        metrics = config.test_evaluator
-        (metrics[0] if isinstance(metrics, list) else metrics).out_file = args.out
+    report = args.report or (args.work_dir and str(Path(args.work_dir, "report.html")))
+    files = {
+        key: path for key, path in {"out_file": args.out, "report_file": report}.items() if path
+    }
+    for _, metric in nested_dicts(config.test_evaluator):
+        if metric.get("type") == "GroundingMetric":
+            metric.update(files)
     return config
 
 

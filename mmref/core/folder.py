@@ -6,12 +6,21 @@ from pathlib import Path
 from typing import Any
 
 from mmref.core.errors import MMRefError
+from mmref.core.files import StrPath
 
 FORMAT_VERSION = 1
 CONFIG_FILE = "config.json"
 WEIGHTS_FILE = "model.safetensors"
+READY_MADE = "ready-made"
 
 Json = dict[str, Any]
+
+
+def locate(model: StrPath | None) -> Path:
+    """Where a model is: one that comes with mmref, by its name, or else the path as given."""
+    bundled = {path.name: path for path in (Path(__file__).parents[1] / "weights").glob("*/")}
+    name = READY_MADE if model is None else model
+    return bundled[name] if isinstance(name, str) and name in bundled else Path(name)
 
 
 def nested_dicts(node: object, path: tuple = ()) -> Iterator[tuple[tuple, Json]]:

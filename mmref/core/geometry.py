@@ -48,26 +48,27 @@ class Placement:
 
 @dataclass(frozen=True)
 class Frame:
-    """How a model sees photos. Their proportions are always kept.
+    """How a model sees photos.
 
     Attributes:
         size: The side of a square canvas, with the photo in its middle (a letterbox).
         longest: If given, the canvas is the photo itself, with its short side at `size` unless
             that takes its long side past this.
+        stretch: Fill the square canvas, at the cost of the photo's proportions.
     """
 
     size: int
     longest: int | None = None
+    stretch: bool = False
 
     def __post_init__(self) -> None:
         if not all(0 < side <= MAX_CANVAS_SIDE for side in (self.size, self.longest or 1)):
             raise MMRefError(f"{self} is out of range: sides go from 1 to {MAX_CANVAS_SIDE}.")
 
     def place(self, photo_size: tuple[int, int], zoom: float = 1.0) -> Placement:
-        scale = zoom * min(
-            self.size / min(photo_size), (self.longest or self.size) / max(photo_size)
-        )
-        width, height = (max(1, round(side * scale)) for side in photo_size)
+        shape = (1, 1) if self.stretch else photo_size
+        scale = zoom * min(self.size / min(shape), (self.longest or self.size) / max(shape))
+        width, height = (max(1, round(side * scale)) for side in shape)
         canvas = (width, height) if self.longest else (self.size, self.size)
         left, top = (canvas[0] - width) // 2, (canvas[1] - height) // 2
         return Placement(photo_size, canvas, (left, top, left + width, top + height))

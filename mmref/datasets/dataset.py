@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -66,7 +67,9 @@ class ExpressionDataset(RecordDataset):
         sets: The sets to take from a refer root; all by default. Ignored for other paths.
         scheme: The split scheme of refer sets; unc or else umd by default.
         images: The folder of the photos, if they are not in a usual place.
-        training: With several sets, leave out each photo that any of them holds out.
+        training: With several sets, leave out each photo that any of them holds out, and make one
+            sample of a photo that they share.
+        held_out_by: Further data, whose held-out photos are left out of training too.
         max_photos: Keep a seeded sample of this many photos.
         check_photos: False leaves the photos untouched, for work on boxes and texts alone.
     """
@@ -83,17 +86,21 @@ class ExpressionDataset(RecordDataset):
         max_photos: int | None = None,
         seed: int = 0,
         check_photos: bool = True,
+        held_out_by: Sequence[StrPath] = (),
     ) -> None:
         with collection_paused():
             selection = select(
                 open_sources(path, sets, scheme, images),
                 split,
                 training=training,
+                held_out_by=open_sources(held_out_by) if training and held_out_by else (),
                 max_photos=max_photos,
                 seed=seed,
                 photo_check=PhotoCheck.HEADER if check_photos else PhotoCheck.NONE,
             )
-            super().__init__(selection.records, pipeline)
+            super().__init__(
+                _merged(selection.records) if training else selection.records, pipeline
+            )
         for remark in selection.remarks:
             print_log(remark, logger="current")
         for warning in selection.warnings:
@@ -104,3 +111,15 @@ class ExpressionDataset(RecordDataset):
             f"Loaded {expressions:,} expressions in {len(self):,} samples from {', '.join(parts)}.",
             logger="current",
         )
+
+
+def _merged(records: Sequence[Record]) -> list[Record]:
+    """One record for each photo and list of objects, so that sets which share both share the work."""
+    merged: dict[tuple, Record] = {}
+    for record in records:
+        key = record.image, record.boxes.tobytes(), record.categories
+        if first := merged.get(key):
+            targets = np.concatenate([first.targets, record.targets])
+            record = replace(first, texts=first.texts + record.texts, targets=targets)
+        merged[key] = record
+    return list(merged.values())

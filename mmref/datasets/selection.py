@@ -35,6 +35,7 @@ def select(
     split: str | Sequence[str] | None,
     *,
     training: bool = False,
+    held_out_by: Sequence[Source] = (),
     max_photos: int | None = None,
     seed: int = 0,
     photo_check: PhotoCheck = PhotoCheck.HEADER,
@@ -50,7 +51,7 @@ def select(
         for name in names
     }
     if training:
-        _handle_held_out(parts, sources, seed, selection)
+        _handle_held_out(parts, [*sources, *held_out_by], seed, selection)
     if max_photos is not None:
         paths = (path for photos in parts.values() for draft, path in photos if draft.texts)
         kept = set(_shuffled(paths, seed)[:max_photos])

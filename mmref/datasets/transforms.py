@@ -59,6 +59,21 @@ class FitPhoto:
 
 
 @TRANSFORMS.register_module()
+class PlaceLayout(FitPhoto):
+    """In place of loading and fitting, for a model that learns from boxes alone."""
+
+    def __call__(self, sample: dict) -> dict:
+        record = sample["record"]
+        size = record.size or tuple(record.boxes[:, 2:].max(0).round().astype(int).clip(1))
+        placed = {
+            "boxes": record.boxes,
+            "texts": list(record.texts),
+            "placement": self.frame.place(size),
+        }
+        return {**sample, **placed}
+
+
+@TRANSFORMS.register_module()
 class ShiftAndScale(FitPhoto):
     """Places the photo at a random scale and position, with every target wholly in view."""
 
@@ -105,5 +120,9 @@ class PackExpressions:
         packed.expressions = InstanceData(
             texts=sample["texts"], targets=torch.tensor(record.targets)
         )
-        canvas = torch.from_numpy(placement.render(sample["photo"]))
-        return {"inputs": canvas, "data_samples": packed}
+        canvas = (
+            placement.render(sample["photo"])
+            if "photo" in sample
+            else np.zeros((0, 0, 3), np.uint8)
+        )
+        return {"inputs": torch.from_numpy(canvas), "data_samples": packed}

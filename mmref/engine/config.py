@@ -11,7 +11,7 @@ from mmref.core.folder import nested_dicts
 from mmref.engine.overrides import check_override
 
 LOADERS = ("train_dataloader", "val_dataloader", "test_dataloader")
-_FRAMED_STEPS = ("FitPhoto", "ShiftAndScale")
+_FRAMED_STEPS = ("FitPhoto", "PlaceLayout", "ShiftAndScale")
 
 
 def bundled_configs() -> dict[str, Path]:

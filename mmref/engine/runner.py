@@ -6,6 +6,7 @@ Configs select it with `runner_type`, so MMDetection's own tools use it too.
 import copy
 import json
 import logging
+import re
 import warnings
 from pathlib import Path
 from typing import Any
@@ -44,6 +45,11 @@ from mmref.engine.stored import (
 )
 from mmref.engine.weights import load_exactly, start_from
 
+# What MMEngine says about its own internals, or once for every parameter.
+_CHATTER = re.compile(
+    r'"FileClient"|"HardDiskBackend"|^Exp name|^paramwise_options|is skipped since'
+)
+
 
 @RUNNERS.register_module()
 class GroundingRunner(Runner):
@@ -78,6 +84,7 @@ class GroundingRunner(Runner):
             self.console.setLevel(log_level)
         # The environment, the config and the hooks fill pages; they go to the log file alone.
         self.console.addFilter(_is_warning)
+        self.console.addFilter(lambda record: not _CHATTER.search(record.getMessage()))
         return logger
 
     def build_model(self, model: dict) -> nn.Module:

@@ -78,7 +78,7 @@ def check_types(description: folder.Json, source: Path) -> None:
 
 def read_model(location: StrPath) -> StoredModel:
     """Read a model folder, a work directory or a checkpoint."""
-    path = Path(location)
+    path = folder.locate(location)
     if path.name == folder.WEIGHTS_FILE and path.with_name(folder.CONFIG_FILE).is_file():
         path = path.parent
     if path.is_file():

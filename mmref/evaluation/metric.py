@@ -10,7 +10,10 @@ from mmengine.evaluator import BaseMetric
 
 from mmref.core.files import staged
 from mmref.core.geometry import box_iou
+from mmref.core.photos import photo_size
 from mmref.core.records import Record
+from mmref.evaluation.report import write_report
+from mmref.evaluation.statistics import HIT_IOU, calibration_error
 
 
 def score_answers(record: Record, answers: dict) -> list[dict[str, Any]]:
@@ -23,6 +26,7 @@ def score_answers(record: Record, answers: dict) -> list[dict[str, Any]]:
     boxes, truth = np.asarray(answers["bboxes"]), record.boxes[record.targets]
     scores = np.asarray(answers["scores"])
     overlaps = np.where(scores >= 0, box_iou(boxes, truth), 0)
+    areas = (truth[:, 2:] - truth[:, :2]).prod(1) / np.prod(record.size or photo_size(record.image))
     rows = []
     for index, text in enumerate(record.texts):
         row = {
@@ -32,6 +36,7 @@ def score_answers(record: Record, answers: dict) -> list[dict[str, Any]]:
             "score": max(float(scores[index]), 0.0),
             "iou": float(overlaps[index]),
             "truth": truth[index].tolist(),
+            "share_of_photo": float(areas[index]),
             "set": record.set_name,
             "split": record.split,
             "unknown_words": answers["unknown_words"][index],
@@ -49,6 +54,8 @@ def summarise(rows: Sequence[dict], thresholds: Sequence[float] = (0.5, 0.75, 0.
         summary["accuracy"] = float(np.mean([row["right_object"] for row in rows]))
     summary |= {f"precision@{level}": float(np.mean(overlaps >= level)) for level in thresholds}
     summary["mean_iou"] = float(overlaps.mean())
+    scores = np.array([row["score"] for row in rows])
+    summary["calibration_error"] = calibration_error(scores, overlaps >= HIT_IOU)
     summary["with_unknown_words"] = sum(bool(row["unknown_words"]) for row in rows)
     return summary
 
@@ -61,15 +68,19 @@ class GroundingMetric(BaseMetric):
 
     Args:
         out_file: Where to write the row of every expression, as JSON Lines.
+        report_file: Where to write the error report, as HTML.
     """
 
     default_prefix = ""
 
     def __init__(
-        self, thresholds: Sequence[float] = (0.5, 0.75, 0.9), out_file: str | None = None
+        self,
+        thresholds: Sequence[float] = (0.5, 0.75, 0.9),
+        out_file: str | None = None,
+        report_file: str | None = None,
     ) -> None:
         super().__init__()
-        self.thresholds, self.out_file = thresholds, out_file
+        self.thresholds, self.out_file, self.report_file = thresholds, out_file, report_file
 
     def process(self, data_batch: Any, data_samples: Sequence[dict]) -> None:
         # One result a photo: MMEngine cuts the gathered list to the data set's length.
@@ -85,6 +96,8 @@ class GroundingMetric(BaseMetric):
         parts: dict[str, list[dict]] = {}
         for row in rows:
             parts.setdefault(f"{row['set']}/{row['split']}".strip("/"), []).append(row)
+        if self.report_file:
+            write_report(rows, parts, self.report_file)
         if len(parts) > 1:
             summary["parts"] = {
                 name: summarise(part, self.thresholds) for name, part in parts.items()

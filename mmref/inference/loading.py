@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from mmref.core.errors import MMRefError
 from mmref.core.files import StrPath
-from mmref.core.folder import CONFIG_FILE, Json, read_description
+from mmref.core.folder import CONFIG_FILE, Json, locate, read_description
 from mmref.inference.exports.backend import OnnxBackend
 from mmref.inference.predictor import Predictor
 
@@ -25,6 +25,7 @@ def load(
 
     Args:
         model: A model folder, a work directory, a training checkpoint or an export.
+            By default, the ready-made model.
         device: Such as "cpu" or "cuda:1". By default, a GPU is used when there is one.
         exact: Keep to fp32, even where the hardware is faster in half precision.
         threads: CPU threads to compute with. torch has one setting for the whole process.
@@ -43,12 +44,8 @@ def exported_description(model: StrPath | None) -> Json | None:
 
 
 def open_model(model: StrPath | None) -> "StoredModel":
-    if model is None:
-        raise MMRefError(
-            "No model is named, and this version has no ready-made one. Pass a model folder "
-            "(--model DIR); `mmref demo` trains a small one, and `mmref train` your own."
-        )
-    if not Path(model).exists():
+    model = locate(model)
+    if not model.exists():
         raise MMRefError(f"{model} does not exist. Name a model folder or a checkpoint.")
     try:
         import mmref.plugin  # noqa: F401

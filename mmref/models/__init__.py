@@ -7,7 +7,7 @@ Boxes are x1, y1, x2, y2 in canvas pixels unless a docstring says otherwise.
 import mmref.compat  # noqa: F401
 from mmref.models.backbones.hourglass import HourglassTrunk
 from mmref.models.backbones.small import SmallTrunk
-from mmref.models.backbones.timm_trunk import TimmTrunk
+from mmref.models.backbones.timm_trunk import FrozenTimmTrunk, TimmTrunk
 from mmref.models.base import Grounder
 from mmref.models.heads.correlation import CorrelationHead
 from mmref.models.mutatt.head import MutAttRoIHead
@@ -15,6 +15,11 @@ from mmref.models.mutatt.model import MutAtt
 from mmref.models.necks.dla import DLANeck
 from mmref.models.random_size import RandomInputSize
 from mmref.models.rccf import RCCF
+from mmref.models.rerank.correlation_stage import CorrelationStage
+from mmref.models.rerank.head import RerankHead
+from mmref.models.rerank.model import Reranker
+from mmref.models.rerank.owl_stage import OwlStage
+from mmref.models.rerank.owl_text import OwlTextEncoder
 from mmref.models.text.bilstm import BiLSTMEncoder
 from mmref.models.text.transformer import TransformerEncoder
 
@@ -22,12 +27,18 @@ __all__ = [
     "RCCF",
     "BiLSTMEncoder",
     "CorrelationHead",
+    "CorrelationStage",
     "DLANeck",
+    "FrozenTimmTrunk",
     "Grounder",
     "HourglassTrunk",
     "MutAtt",
     "MutAttRoIHead",
+    "OwlStage",
+    "OwlTextEncoder",
     "RandomInputSize",
+    "RerankHead",
+    "Reranker",
     "SmallTrunk",
     "TimmTrunk",
     "TransformerEncoder",

@@ -19,6 +19,15 @@ IMAGENET_MEAN = (123.675, 116.28, 103.53)
 IMAGENET_STD = (58.395, 57.12, 57.375)
 
 
+def concatenate(parts: Sequence[Features]) -> Features:
+    return {key: torch.cat([part[key] for part in parts]) for key in parts[0]}
+
+
+def windows_of(samples: Sequence[DetDataSample]) -> Tensor:
+    windows = [sample.placement.window for sample in samples]
+    return samples[0].gt_instances.bboxes.new_tensor(windows)
+
+
 class Grounder(BaseDetector):
     """Scores candidate boxes that do not depend on the text, and takes the best.
 
@@ -121,8 +130,7 @@ class Grounder(BaseDetector):
         self, canvases: Sequence[Tensor], samples: Sequence[DetDataSample]
     ) -> list[Features]:
         """`encode_photos` on a loader's batch. A two-stage model adds the annotated objects."""
-        windows = self.pixel_mean.new_tensor([sample.placement.window for sample in samples])
-        return self.encode_photos(canvases, windows)
+        return self.encode_photos(canvases, windows_of(samples))
 
     def extract_feat(
         self, canvases: Sequence[Tensor], samples: Sequence[DetDataSample]

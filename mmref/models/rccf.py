@@ -10,36 +10,49 @@ from mmengine.structures import InstanceData
 from torch import Tensor, nn
 
 from mmref.core.errors import MMRefError
+from mmref.core.geometry import Frame
 from mmref.models.base import Features, Grounder
+from mmref.models.text.base import TextEncoder
+
+
+def build_parts(
+    backbone: dict, neck: dict | None, head: dict, text_encoder: TextEncoder, frame: Frame
+) -> tuple[Any, Any, Any]:
+    """Channels-last modules, each told the `channels` and `strides` of the one before it."""
+    trunk = MODELS.build(backbone)
+    coarsest = getattr(trunk, "coarsest_stride", max(trunk.strides))
+    if frame.longest or frame.size % coarsest:
+        raise MMRefError(f"RCCF needs a square input whose side is a multiple of {coarsest}.")
+    merger = MODELS.build({"in_channels": trunk.channels, **neck}) if neck else None
+    levels = (merger or trunk).channels
+    given = {
+        "channels": levels[0],
+        "levels": len(levels),
+        "stride": trunk.strides[0],
+        "text_channels": text_encoder.sentence_channels,
+    }
+    parts = trunk, merger, MODELS.build({**given, **head})
+    for part in filter(None, parts):
+        part.to(memory_format=torch.channels_last)
+    return parts
+
+
+def target_boxes(sample: DetDataSample) -> Tensor:
+    """(Q, 4): the box of each expression's object."""
+    return sample.gt_instances.bboxes[sample.expressions.targets]
 
 
 @MODELS.register_module()
 class RCCF(Grounder):
-    """One stage: the text becomes a filter, and the candidates are the cells of its response.
-
-    Each part is told the `channels` and `strides` of the one before it.
-    """
+    """One stage: the text becomes a filter, and the candidates are the cells of its response."""
 
     has_fixed_shapes = True
 
     def __init__(self, backbone: dict, head: dict, neck: dict | None = None, **base: Any) -> None:
         super().__init__(**base)
-        self.backbone = MODELS.build(backbone)
-        coarsest = getattr(self.backbone, "coarsest_stride", max(self.backbone.strides))
-        if self.frame.longest or self.frame.size % coarsest:
-            raise MMRefError(f"RCCF needs a square input whose side is a multiple of {coarsest}.")
-        self.neck: Any = neck and MODELS.build({"in_channels": self.backbone.channels, **neck})
-        levels = (self.neck or self.backbone).channels
-        self.head = MODELS.build(
-            {
-                "channels": levels[0],
-                "levels": len(levels),
-                "stride": self.backbone.strides[0],
-                "text_channels": self.text_encoder.sentence_channels,
-                **head,
-            }
+        self.backbone, self.neck, self.head = build_parts(
+            backbone, neck, head, self.text_encoder, self.frame
         )
-        self.to(memory_format=torch.channels_last)
 
     def image_network(self) -> list[nn.Module]:
         return [self.backbone, self.neck] if self.with_neck else [self.backbone]
@@ -68,8 +81,7 @@ class RCCF(Grounder):
     def compute_loss(
         self, photos: list[Features], texts: list[Features], samples: Sequence[DetDataSample]
     ) -> Features:
-        truth = [sample.gt_instances.bboxes[sample.expressions.targets] for sample in samples]
-        return self.head.loss(photos, texts, truth)
+        return self.head.loss(photos, texts, list(map(target_boxes, samples)))
 
     def explain(self, photo: Features, texts: Features, picks: Tensor) -> Features:
         heat = self.score(photo, texts).float().sigmoid().unflatten(1, photo["inside"].shape)

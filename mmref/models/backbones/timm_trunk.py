@@ -9,6 +9,7 @@ from mmdet.registry import MODELS
 from torch import Tensor, nn
 
 from mmref.core.errors import MMRefError, first_line
+from mmref.models.layers.tower import Tower
 
 
 @MODELS.register_module()
@@ -76,3 +77,16 @@ class TimmTrunk(nn.Module):
             fits = level.shape[2:] == size
             pyramid.append(level if fits else F.interpolate(level, size, mode="bilinear"))
         return tuple(pyramid)
+
+
+@MODELS.register_module()
+class FrozenTimmTrunk(TimmTrunk, Tower):
+    """Never trained. A stored model holds the name `pretrained`, and loads the weights by it."""
+
+    def __init__(self, name: str, pretrained: str | None = None, **options: Any) -> None:
+        super().__init__(name, pretrained, **options)
+        super().init_weights()
+        self.freeze(is_named=pretrained is not None)
+
+    def init_weights(self) -> None:
+        """They are loaded as it is built."""

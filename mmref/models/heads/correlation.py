@@ -1,7 +1,7 @@
 """RCCF's head: correlation filtering (Sec. 3.3), and size and offset (Sec. 3.4)."""
 
 from collections.abc import Sequence
-from typing import cast
+from typing import NamedTuple, cast
 
 import torch
 import torch.nn.functional as F
@@ -15,6 +15,15 @@ from mmref.models.text.base import EncodedText
 
 FUSIONS = ("average", "maximum", "concatenation")
 PRIOR_LOGIT = -2.19  # Cells start at 0.1; at 0.5, the background swamps the first steps.
+
+
+class Targets(NamedTuple):
+    """For Q boxes, in cells."""
+
+    heat: Tensor  # (Q, K)
+    picks: Tensor  # (Q, 1): the cell of each centre.
+    sizes: Tensor  # (Q, 2)
+    offsets: Tensor  # (Q, 2)
 
 
 class CellRegressor(nn.Sequential):
@@ -146,21 +155,24 @@ class CorrelationHead(nn.Module):
         centre, half = torch.stack([picks % width, picks // width], -1) + offset, size.relu() / 2
         return torch.cat([centre - half, centre + half], -1) * self.stride
 
+    def targets(self, boxes: Tensor, height: int, width: int) -> Targets:
+        boxes = boxes / self.stride
+        cells, offsets = centre_cells(boxes, height, width)
+        sizes = boxes[:, 2:] - boxes[:, :2]
+        heat = gaussian_maps(cells, sizes, height, width, self.gaussian_overlap)
+        return Targets(heat, cells[:, 1:] * width + cells[:, :1], sizes, offsets)
+
     def loss(self, photos: list[Features], texts: list[Features], truth: list[Tensor]) -> Features:
         """Eq. 1-3, summed over expressions; `truth` has a (Q, 4) for each photo.
 
         As in CenterNet, each L1 term is the mean over its two coordinates.
         """
-        height, width = photos[0]["inside"].shape
-        boxes = torch.cat(truth) / self.stride
-        cells, offsets = centre_cells(boxes, height, width)
-        sizes = boxes[:, 2:] - boxes[:, :2]
-        heat = gaussian_maps(cells, sizes, height, width, self.gaussian_overlap)
-        picks = (cells[:, 1:] * width + cells[:, :1]).split([len(part) for part in truth])
+        wanted = self.targets(torch.cat(truth), *photos[0]["inside"].shape)
+        picks = wanted.picks.split([len(part) for part in truth])
         regressed = zip(*map(self.regress, photos, texts, picks), strict=True)
         size, offset = (torch.cat(parts)[:, 0] for parts in regressed)
         return {
-            "loss_centre": focal_loss(torch.cat(list(map(self.score, photos, texts))), heat),
-            "loss_size": self.size_weight * (size - sizes).abs().sum() / 2,
-            "loss_offset": self.offset_weight * (offset - offsets).abs().sum() / 2,
+            "loss_centre": focal_loss(torch.cat(list(map(self.score, photos, texts))), wanted.heat),
+            "loss_size": self.size_weight * (size - wanted.sizes).abs().sum() / 2,
+            "loss_offset": self.offset_weight * (offset - wanted.offsets).abs().sum() / 2,
         }

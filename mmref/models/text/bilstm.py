@@ -64,15 +64,23 @@ class BiLSTMEncoder(TextEncoder):
             copy_glove_vectors(self.pretrained, self.tokenizer.ids, self.embedding.weight.data)
 
     def forward(self, tokens: Tensor, mask: Tensor) -> EncodedText:
-        # Reversing each text within its own length equals a packed BiLSTM, but exports to ONNX,
-        # runs on the fused kernels, and never waits for a GPU to report the lengths.
         words = self.project(self.embedding(tokens))
-        last = mask.sum(1, keepdim=True) - 1
-        reverse = (last - torch.arange(mask.shape[1], device=mask.device)).clamp(min=0)
-        ahead = self.forwards(words)[0]
-        behind = _take(self.backwards(_take(words, reverse))[0], reverse)
-        sentence = torch.cat([_take(ahead, last)[:, 0], behind[:, 0]], -1)
-        return EncodedText(words, torch.cat([ahead, behind], -1), sentence, mask)
+        return EncodedText(words, *read_both_ways(self.forwards, self.backwards, words, mask), mask)
+
+
+def read_both_ways(
+    forwards: nn.LSTM, backwards: nn.LSTM, words: Tensor, mask: Tensor
+) -> tuple[Tensor, Tensor]:
+    """A BiLSTM's states (Q, T, C), and its two final states joined (Q, C).
+
+    Reversing each text within its own length equals a packed BiLSTM, but exports to ONNX, runs on
+    the fused kernels, and never waits for a GPU to report the lengths.
+    """
+    last = mask.sum(1, keepdim=True) - 1
+    reverse = (last - torch.arange(mask.shape[1], device=mask.device)).clamp(min=0)
+    ahead = forwards(words)[0]
+    behind = _take(backwards(_take(words, reverse))[0], reverse)
+    return torch.cat([ahead, behind], -1), torch.cat([_take(ahead, last)[:, 0], behind[:, 0]], -1)
 
 
 def _take(sequence: Tensor, positions: Tensor) -> Tensor:

@@ -97,9 +97,11 @@ class OpenVinoGraph:
             self.compiled = import_openvino().Core().compile_model(path, "CPU", settings)
         except RuntimeError as error:
             raise _unreadable(path, self.runtime, error) from error
+        # A port has the names of all the values that were merged into it.
+        self.inputs = {name for port in self.compiled.inputs for name in port.names}
         self.lock = threading.Lock()  # A compiled model has one request, for one call at a time.
 
     def __call__(self, inputs: Arrays) -> Arrays:
         with self.lock:
-            values = self.compiled({port: inputs[port.any_name] for port in self.compiled.inputs})
+            values = self.compiled({name: inputs[name] for name in self.inputs & inputs.keys()})
         return {name: value for port, value in values.items() for name in port.names}

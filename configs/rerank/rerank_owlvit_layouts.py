@@ -1,0 +1,22 @@
+# Teaches the head position words and names from annotated boxes alone. It reads no photo.
+# Its model is only a start for rerank_owlvit_refcoco (--init).
+_base_ = ["./rerank_owlvit_refcoco.py"]
+
+model = dict(
+    text_encoder=dict(sentences=False),
+    stage=dict(imagines=True, pool=12),
+    head=dict(dropout=0.05),
+)
+init_model = None
+
+data = dict(check_photos=False)
+train_dataloader = dict(
+    dataset=dict(pipeline=[dict(type="PlaceLayout"), dict(type="PackExpressions")])
+)
+val_dataloader = val_evaluator = val_cfg = None
+optim_wrapper = dict(optimizer=dict(lr=2e-3))
+param_scheduler = [
+    dict(type="LinearLR", start_factor=0.05, end=0.03),
+    dict(type="CosineAnnealingLR", begin=0.4, end=1, eta_min_ratio=0.02),
+]
+train_cfg = dict(max_epochs=1)

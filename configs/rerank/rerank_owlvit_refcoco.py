@@ -1,0 +1,35 @@
+# The ready-made model: a re-ranking head on frozen OWL-ViT. With --data, it is fine-tuned.
+# docs/ready-made.md has the commands that make it from nothing.
+_base_ = ["../_base_/runtime.py", "../_base_/expressions.py"]
+
+model = dict(
+    type="Reranker",
+    frame=dict(size=512, stretch=True),
+    pixel_mean=(122.771, 116.746, 104.094),
+    pixel_std=(68.501, 66.632, 70.323),
+    text_encoder=dict(
+        type="OwlTextEncoder",
+        pretrained="google/owlvit-base-patch32",
+        revision="cbc355fb364588351c5d51c7f74465e8e7ec6f72",
+    ),
+    stage=dict(type="OwlStage", pool=64),
+    head=dict(type="RerankHead", channels=128, layers=2, dropout=0.15),
+    shortlist=16,
+    calibration_share=0.1,
+)
+init_model = "ready-made"
+
+data = dict(sets=["refcoco", "refcoco+", "refcocog"])
+train_dataloader = dict(batch_size=8, num_workers=0)
+auto_scale_lr = dict(enable=False, base_batch_size=8)
+optim_wrapper = dict(
+    type="OptimWrapper",
+    optimizer=dict(type="AdamW", lr=6e-4, weight_decay=0.05, fused=True),
+    paramwise_cfg=dict(custom_keys=dict(calibration=dict(lr_mult=10, decay_mult=0))),
+    clip_grad=dict(max_norm=2),
+)
+param_scheduler = [
+    dict(type="LinearLR", start_factor=0.05, end=0.2),
+    dict(type="CosineAnnealingLR", begin=0.2, end=4, eta_min_ratio=0.02),
+]
+train_cfg = dict(type="ResumableTrainLoop", max_epochs=4, val_interval=4)

@@ -1,0 +1,134 @@
+"""One self-contained HTML page about where a model goes wrong."""
+
+import base64
+import io
+import re
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
+from html import escape
+from pathlib import Path
+
+from mmref.core.files import StrPath, staged
+from mmref.core.photos import read_photo
+from mmref.core.words import split_words
+from mmref.evaluation.statistics import HIT_IOU, precision_interval
+
+MISSES_SHOWN = 24
+
+_WORD_KINDS = {
+    "Order: second, last, ...": r"first|second|third|fourth|fifth|last|\d+(st|nd|rd|th)",
+    "Left or right": r"(left|right)(most|hand)?",
+    "Top, bottom or middle": r"(top|bottom)(most)?|upper|lower|middle|cent(er|re)",
+    "Near or far: front, behind, ...": r"front|back|behind|near(est)?|clos(est|er)|f[au]r(thest)?",
+    "Another relation: above, next, ...": r"above|below|under|next|beside|between",
+}
+_NO_POSITION = "No position word"
+
+_STYLE = """
+body { font: 15px/1.45 system-ui, sans-serif; color: #222; max-width: 66rem; margin: 2rem auto;
+  padding: 0 1rem }
+table { border-collapse: collapse; width: 100% }
+th, td { padding: .25rem .5rem; text-align: right; border-bottom: 1px solid #ddd }
+tr > :first-child { text-align: left; width: 30% }
+tr > :last-child { width: 25% }
+.misses { display: grid; grid-template-columns: repeat(auto-fill, minmax(15rem, 1fr)); gap: 1rem }
+figure { margin: 0; overflow-wrap: anywhere }
+svg { width: 100%; display: block }
+figure svg { height: 13rem; background: #f3f3f3 }
+rect { vector-effect: non-scaling-stroke; stroke-width: 3 }
+.truth { stroke: #00a854; color: #00803f; fill: none }
+.answer { stroke: #ff4081; color: #d81b60; fill: none }
+small { color: #666 }
+"""
+
+# A way to group answers: the groups' names in order, and the number of an answer's group.
+Grouping = tuple[Sequence[str], Callable[[dict], int]]
+
+
+def _position_kind(row: dict) -> int:
+    words = split_words(row["text"])
+    kinds = enumerate(_WORD_KINDS.values())
+    found = (number for number, kind in kinds if any(re.fullmatch(kind, word) for word in words))
+    return next(found, len(_WORD_KINDS))
+
+
+_GROUPINGS: dict[str, Grouping] = {
+    "Words in the expression": (
+        ["1 or 2", "3 or 4", "5 to 8", "9 or more"],
+        lambda row: bisect_left([2, 4, 8], len(split_words(row["text"]))),
+    ),
+    "The object's share of the photo": (
+        ["Up to 2%", "2 to 5%", "5 to 10%", "10 to 25%", "Over 25%"],
+        lambda row: bisect_left([0.02, 0.05, 0.1, 0.25], row["share_of_photo"]),
+    ),
+    "Position words": ([*_WORD_KINDS, _NO_POSITION], _position_kind),
+    "The model's score": (
+        ["Up to 0.2", "0.2 to 0.4", "0.4 to 0.6", "0.6 to 0.8", "Over 0.8"],
+        lambda row: bisect_left([0.2, 0.4, 0.6, 0.8], row["score"]),
+    ),
+}
+
+
+def _table(title: str, groups: dict[str, list[dict]]) -> str:
+    lines = [
+        f"<h2>{escape(title)}</h2><table><tr><th><th>Expressions<th>Precision<th>95% interval<th>"
+    ]
+    for name, rows in groups.items():
+        if rows:
+            precision, low, high = (100 * value for value in precision_interval(rows))
+            bar = (
+                '<svg viewBox="0 0 100 6"><rect width="100" height="6" fill="#eee"/>'
+                f'<rect width="{precision:.1f}" height="6" fill="#7aa7e0"/>'
+                f'<rect x="{low:.1f}" y="2.5" width="{high - low:.1f}" height="1"/></svg>'
+            )
+            lines.append(
+                f"<tr><td>{escape(name)}<td>{len(rows):,}<td>{precision:.1f}%"
+                f"<td>{low:.1f} to {high:.1f}<td>{bar}"
+            )
+    return "\n".join([*lines, "</table>"])
+
+
+def _figure(row: dict) -> str:
+    photo, file = read_photo(row["image"]), io.BytesIO()
+    width, height = photo.size
+    photo.thumbnail((480, 480))
+    photo.save(file, "JPEG", quality=80)
+    source = f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
+    boxes = {"truth": row["truth"], **({"answer": row["box"]} if row["box"] else {})}
+    marks = "".join(
+        f'<rect class="{kind}" x="{x1:.1f}" y="{y1:.1f}" width="{x2 - x1:.1f}" height="{y2 - y1:.1f}"/>'
+        for kind, (x1, y1, x2, y2) in boxes.items()
+    )
+    return (
+        f'<figure><svg viewBox="0 0 {width} {height}" role="img">'
+        f'<image href="{source}" width="{width}" height="{height}"/>{marks}</svg>'
+        f"<figcaption>{escape(row['text'])}<br><small>score {row['score']:.2f}, "
+        f"IoU {row['iou']:.2f}, {escape(Path(row['image']).name)}</small></figcaption></figure>"
+    )
+
+
+def write_report(rows: list[dict], parts: dict[str, list[dict]], path: StrPath) -> None:
+    tables = [_table("Overall", {"All": rows, **(parts if len(parts) > 1 else {})})]
+    for title, (names, group_of) in _GROUPINGS.items():
+        groups: dict[str, list[dict]] = {name: [] for name in names}
+        for row in rows:
+            groups[names[group_of(row)]].append(row)
+        tables.append(_table(title, groups))
+    worst: dict[str, dict] = {}
+    for row in sorted(rows, key=lambda row: row["score"] * (row["iou"] - HIT_IOU)):
+        if row["iou"] < HIT_IOU and len(worst) < MISSES_SHOWN:
+            worst.setdefault(row["image"], row)
+    page = f"""<!doctype html>
+<html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
+<title>mmref error report</title><style>{_STYLE}</style>
+<h1>Where the model goes wrong</h1>
+<p>An answer is right if its IoU with the true box is at least {HIT_IOU}. Intervals come from
+drawing photos again at random.</p>
+{"".join(tables)}
+<h2>The worst misses</h2>
+<p>Sure and wrong, one a photo: <b class="truth">the true box</b> and
+<b class="answer">the answer</b>.</p>
+<div class="misses">{"".join(map(_figure, worst.values())) or "None."}</div></html>
+"""
+    with staged(path) as draft:
+        draft.write_text(page, encoding="utf-8", errors="replace")

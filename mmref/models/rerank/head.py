@@ -1,0 +1,158 @@
+"""A small decoder in which an expression's k candidates read its words and look at each other."""
+
+import torch
+import torch.nn.functional as F
+from mmdet.registry import MODELS
+from torch import Tensor, nn
+
+from mmref.models.base import Features
+from mmref.models.rerank.geometry import BOX_CHANNELS, PAIR_CHANNELS, describe_boxes, describe_pairs
+from mmref.models.text.base import EncodedText
+from mmref.models.text.bilstm import read_both_ways
+
+_PAIR_WIDTH = 24
+
+
+def _silent(in_channels: int, out_channels: int) -> nn.Linear:
+    """Starts at zero, so that an input which training on boxes alone lacks joins in smoothly."""
+    layer = nn.Linear(in_channels, out_channels, bias=False)
+    nn.init.zeros_(layer.weight)
+    return layer
+
+
+def _mlp(in_channels: int, hidden_channels: int, out_channels: int) -> nn.Sequential:
+    layers = nn.Linear(in_channels, hidden_channels), nn.Linear(hidden_channels, out_channels)
+    return nn.Sequential(layers[0], nn.ReLU(inplace=True), layers[1])
+
+
+def _by_head(values: Tensor, heads: int) -> Tensor:
+    """(Q, n, heads * C) to (Q, heads, n, C)."""
+    return values.unflatten(2, (heads, -1)).transpose(1, 2)
+
+
+class ReadWords(nn.Module):
+    """Attention from candidates to words, which also gathers the stage's evidence for those words."""
+
+    def __init__(self, channels: int, heads: int, evidence_channels: int) -> None:
+        super().__init__()
+        self.heads = heads
+        self.query, self.key_value = (
+            nn.Linear(channels, channels),
+            nn.Linear(channels, 2 * channels),
+        )
+        self.output = nn.Linear(channels, channels)
+        self.steer = _silent(evidence_channels, heads)
+        self.weigh = _silent(heads * evidence_channels, channels)
+
+    def forward(self, candidates: Tensor, words: Tensor, mask: Tensor, evidence: Tensor) -> Tensor:
+        query = _by_head(self.query(candidates), self.heads)
+        key, value = _by_head(self.key_value(words), self.heads).chunk(2, -1)
+        logits = query @ key.mT / query.shape[-1] ** 0.5 + self.steer(evidence).permute(0, 3, 1, 2)
+        attention = logits.masked_fill(~mask[:, None, None], -torch.inf).softmax(-1)
+        read = (attention @ value).transpose(1, 2).flatten(2)
+        return self.output(read) + self.weigh((attention.transpose(1, 2) @ evidence).flatten(2))
+
+
+class CompareCandidates(nn.Module):
+    """Attention among candidates that sees how each pair is placed.
+
+    Its gates are sigmoids: unlike a softmax, they can count, as "second from the left" needs.
+    """
+
+    def __init__(self, channels: int, heads: int) -> None:
+        super().__init__()
+        self.heads, self.width = heads, channels // heads
+        self.project = nn.Linear(channels, 3 * channels + heads * _PAIR_WIDTH)
+        self.output = nn.Linear(channels + heads * _PAIR_WIDTH, channels)
+
+    def forward(self, candidates: Tensor, pairs: Tensor) -> Tensor:
+        parts = _by_head(self.project(candidates), self.heads)
+        query, key, value, where = parts.split([self.width] * 3 + [_PAIR_WIDTH], -1)
+        by_place = (where.transpose(1, 2) @ pairs.mT).transpose(1, 2)
+        gates = torch.sigmoid((query @ key.mT + by_place) / self.width**0.5 - 2)
+        seen = [(gates @ value).transpose(1, 2), gates.transpose(1, 2) @ pairs]
+        return self.output(torch.cat(seen, -1).flatten(2))
+
+
+class DecoderLayer(nn.Module):
+    def __init__(self, channels: int, heads: int, evidence_channels: int) -> None:
+        super().__init__()
+        self.norms = nn.ModuleList(nn.LayerNorm(channels) for _ in range(3))
+        self.read = ReadWords(channels, heads, evidence_channels)
+        self.compare = CompareCandidates(channels, heads)
+        self.think = _mlp(channels, 2 * channels, channels)
+
+    def forward(self, x: Tensor, pairs: Tensor, texts: Features, evidence: Tensor) -> Tensor:
+        x = x + self.read(self.norms[0](x), texts["words"], texts["mask"], evidence)
+        x = x + self.compare(self.norms[1](x), pairs)
+        return x + self.think(self.norms[2](x))
+
+
+@MODELS.register_module()
+class RerankHead(nn.Module):
+    """Scores each candidate from its look, its place, the stage's guess and the others.
+
+    Args:
+        appearance_channels, evidence_channels: The stage's.
+        word_channels: The text encoder's.
+        dropout: On the words and the appearance, which are what a small data set is memorised by.
+    """
+
+    def __init__(
+        self,
+        appearance_channels: int,
+        evidence_channels: int,
+        word_channels: int,
+        channels: int = 128,
+        layers: int = 2,
+        heads: int = 4,
+        dropout: float = 0.0,
+    ) -> None:
+        super().__init__()
+        self.dropout = nn.Dropout(dropout)
+        self.see = _silent(appearance_channels, channels)
+        self.place = _mlp(BOX_CHANNELS + 1, channels, channels)
+        self.pair = _mlp(PAIR_CHANNELS, _PAIR_WIDTH, _PAIR_WIDTH)
+        self.embed = nn.Linear(word_channels, channels)
+        self.forwards = nn.LSTM(channels, channels // 2, batch_first=True)
+        self.backwards = nn.LSTM(channels, channels // 2, batch_first=True)
+        self.guess = _silent(2 + 2 * evidence_channels, channels)
+        self.layers = nn.ModuleList(
+            DecoderLayer(channels, heads, evidence_channels) for _ in range(layers)
+        )
+        self.judge = nn.Sequential(nn.LayerNorm(channels), nn.Linear(channels, 1))
+        self.trust = nn.Parameter(torch.zeros(()))  # In the stage's own ranking.
+
+    def encode_photo(self, photo: Features, window: Tensor) -> Features:
+        """`layout` (P, 4), the boxes in fractions of the photo, and their `tokens` (P, C)."""
+        corner, size = window[:2], window[2:] - window[:2]
+        layout = ((photo["boxes"] - corner.repeat(2)) / size.repeat(2)).clamp(0, 1)
+        sureness = (photo["objectness"][:, None].clamp(min=-8) + 3) / 2
+        tokens = self.place(torch.cat([describe_boxes(layout), sureness], 1))
+        return {"layout": layout, "tokens": tokens + self.see(self.dropout(photo["appearance"]))}
+
+    def encode_texts(self, text: EncodedText) -> Features:
+        words = self.dropout(self.embed(text.words))
+        states, gist = read_both_ways(self.forwards, self.backwards, words, text.mask)
+        return {
+            "words": F.layer_norm(words + states, words.shape[2:]),
+            "gist": gist,
+            "mask": text.mask,
+        }
+
+    def forward(self, listed: Features, texts: Features) -> Tensor:
+        """(Q, k) logits, against zero for "none of them".
+
+        Args:
+            listed: Each expression's `tokens`, `layout`, `prior` and `evidence`, all (Q, k, ...).
+        """
+        prior, evidence = listed["prior"].clamp(min=-12), listed["evidence"]
+        lead = prior - prior.amax(1, keepdim=True)
+        shares = texts["mask"] / texts["mask"].sum(1, keepdim=True)
+        overall = (evidence * shares[:, None, :, None]).sum(2)
+        guesses = torch.cat([torch.stack([prior / 4, lead], -1), evidence[:, :, 0], overall], -1)
+        x = listed["tokens"] + texts["gist"][:, None] + self.guess(guesses)
+        pairs = self.pair(describe_pairs(listed["layout"]))
+        for layer in self.layers:
+            x = layer(x, pairs, texts, evidence)
+        return self.judge(x)[..., 0].float() + self.trust * lead

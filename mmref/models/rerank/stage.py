@@ -1,0 +1,58 @@
+"""What a dense first stage offers to the re-ranking head."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+
+from mmdet.structures import DetDataSample
+from mmengine.model import BaseModule
+from torch import Tensor, nn
+
+from mmref.models.base import Features, windows_of
+from mmref.models.text.base import EncodedText
+
+NO_OBJECT = -20.0  # The objectness of a place in the pool that holds nothing.
+
+
+class Stage(BaseModule, ABC):
+    """Keeps a pool of P candidates a photo, whatever the text, and gives each text a first guess.
+
+    A stage is built with the model's `text_encoder` and `frame`. Beside any of its own, a photo's
+    features are `boxes` (P, 4), `objectness` (P,) as a logit, and `appearance` (P, channels).
+    """
+
+    appearance_channels: int
+    evidence_channels = 1
+
+    @abstractmethod
+    def encode_photos(self, pixels: Tensor, windows: Tensor) -> list[Features]:
+        """From normalised pixels (B, 3, H, W)."""
+
+    @abstractmethod
+    def encode_texts(self, text: EncodedText) -> Features:
+        """Every value has Q rows."""
+
+    @abstractmethod
+    def prior(self, photo: Features, texts: Features) -> Tensor:
+        """(Q, P) logits, on the scale of `objectness`."""
+
+    def evidence(self, photo: Features, texts: Features, shortlist: Tensor) -> Tensor:
+        """(Q, k, T, channels): how well each token fits each listed candidate, if the stage knows."""
+        return photo["boxes"].new_zeros(*shortlist.shape, texts["mask"].shape[1], 1)
+
+    def encode_samples(
+        self,
+        canvases: Sequence[Tensor],
+        samples: Sequence[DetDataSample],
+        normalise: Callable[[Sequence[Tensor]], Tensor],
+    ) -> list[Features]:
+        """A loader's batch. A frozen stage can take its features from a cache instead."""
+        return self.encode_photos(normalise(canvases), windows_of(samples))
+
+    def loss(
+        self, photos: list[Features], texts: list[Features], samples: Sequence[DetDataSample]
+    ) -> Features:
+        """The stage's own losses, summed over expressions."""
+        return {}
+
+    def image_network(self) -> list[nn.Module]:
+        return []

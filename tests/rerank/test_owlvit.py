@@ -1,0 +1,103 @@
+import json
+import shutil
+
+import pytest
+import safetensors.torch
+import torch
+from PIL import Image
+
+import mmref
+from mmref import MMRefError
+from mmref.cli.main import main
+from mmref.inference.benchmark import sample_photo
+from tests.inference.test_export import assert_same_answers
+from tests.small_owlvit import save_small_owlvit
+
+
+@pytest.fixture(scope="module")
+def towers(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("owlvit")
+    return folder, save_small_owlvit(folder)
+
+
+@pytest.fixture(scope="module")
+def tuned(towers, scenes, tmp_path_factory):
+    """A head that learned from boxes alone, and then from the photos."""
+    start = "none"
+    for config in ("rerank_owlvit_layouts", "rerank_owlvit_refcoco"):
+        work_dir = tmp_path_factory.mktemp(config)
+        options = [
+            f"model.text_encoder.pretrained={towers[0]}",
+            "model.frame.size=128",
+            "model.head.channels=16",
+        ]
+        arguments = ["--data", scenes, "--init", start, "--epochs", 2, "--work-dir", work_dir]
+        assert main(["train", config, *map(str, arguments), "--cfg-options", *options]) == 0
+        start = work_dir
+    return work_dir
+
+
+@pytest.fixture(scope="module")
+def noise(tmp_path_factory):
+    path = tmp_path_factory.mktemp("noise") / "noise.jpg"
+    path.write_bytes(sample_photo())
+    return path
+
+
+@torch.no_grad()
+def test_the_pool_and_the_first_guess_are_owlvits_own(towers, tuned, noise):
+    model = mmref.load(tuned, device="cpu", exact=True)
+    network, tokenizer = model.backend.model, model.backend.tokenizer
+    tokens, mask = map(torch.from_numpy, tokenizer.encode(["red cup"]))
+    pixels = network.normalise([torch.from_numpy(model.fit(noise)[0])])
+    expected = towers[1](input_ids=tokens, attention_mask=mask.long(), pixel_values=pixels)
+    centres, sizes = expected.pred_boxes[0].split(2, 1)
+    corners = torch.cat([centres - sizes / 2, centres + sizes / 2], 1).clamp(0, 1)
+
+    photo = model.encode(noise).features
+    distances, cells = torch.cdist(photo["embeddings"], expected.class_embeds[0]).min(1)
+    assert distances.max() < 0.01
+    torch.testing.assert_close(photo["layout"], corners[cells], atol=1e-4, rtol=0)
+    prior = network.stage.prior(photo, network.encode_texts(tokens, mask))
+    torch.testing.assert_close(prior[0], expected.logits[0, cells, 0], atol=0.01, rtol=0)
+
+
+def test_words_past_the_towers_sixteen_tokens_still_count(tuned, noise):
+    model = mmref.load(tuned, device="cpu", exact=True)
+    start = "the small red circle next to the blue one on the "
+    first, second, again = model.ground(noise, [start + side for side in ("left", "right", "left")])
+    assert abs(first.score - second.score) > 10 * abs(first.score - again.score)
+
+
+def test_another_script_is_unknown(tuned, noise):
+    model = mmref.load(tuned)
+    assert model.ground(noise, "the круг")[0].unknown_words == ("круг",)
+    with pytest.raises(MMRefError, match="none of the words"):
+        model.ground(noise, "红杯")
+
+
+def test_the_towers_are_named_not_stored_and_can_come_from_a_folder(
+    towers, tuned, noise, tmp_path, monkeypatch
+):
+    stored = safetensors.torch.load_file(tuned / "model/model.safetensors")
+    assert not [key for key in stored if ".network." in key or "_head." in key]
+    expected = mmref.load(tuned).ground(noise, "cup")
+    monkeypatch.setenv("MMREF_OWLVIT", str(tmp_path / "copy"))
+    with pytest.raises(MMRefError, match="MMREF_OWLVIT"):
+        mmref.load(tuned)
+    shutil.copytree(towers[0], tmp_path / "copy")
+    assert mmref.load(tuned).ground(noise, "cup") == expected
+
+
+def test_cached_pools_score_as_fresh_ones(run, tuned):
+    logged = json.loads(next(tuned.glob("*/vis_data/scalars.json")).read_text().splitlines()[-1])
+    fresh = json.loads(run("test", "--model", tuned, "--exact", "--json").out)
+    assert fresh["calibration_error"] == pytest.approx(logged["calibration_error"], abs=0.02)
+
+
+def test_it_exports(run, tuned, noise, tmp_path):
+    assert "transformer" in run("export", tmp_path, "--model", tuned, "--int8").refusal()
+    assert run("export", tmp_path, "--model", tuned).status == 0
+    models = [mmref.load(folder, exact=True, device="cpu") for folder in (tmp_path, tuned)]
+    assert_same_answers(*models, noise)
+    assert models[0].ground(Image.new("RGB", (1, 1)), "cup")[0].box == (0, 0, 1, 1)
