@@ -17,6 +17,16 @@ from torch import Tensor
 
 from mmref.core.errors import MMRefError
 
+try:
+    import cv2  # noqa: F401
+except ImportError as error:
+    if "libGL" not in str(error) and "libxcb" not in str(error):
+        raise
+    raise MMRefError(
+        "MMEngine's OpenCV needs a display library that this machine lacks. Replace it: "
+        "pip install --force-reinstall --no-deps opencv-python-headless"
+    ) from error
+
 _OPERATORS = "mmcv._ext"
 
 

@@ -5,8 +5,6 @@ _base_ = ["../_base_/runtime.py", "../_base_/expressions.py"]
 model = dict(
     type="Reranker",
     frame=dict(size=512, stretch=True),
-    pixel_mean=(122.771, 116.746, 104.094),
-    pixel_std=(68.501, 66.632, 70.323),
     text_encoder=dict(
         type="OwlTextEncoder",
         pretrained="google/owlvit-base-patch32",

@@ -15,14 +15,10 @@ if TYPE_CHECKING:
     from mmref.inference.predictor import Predictor
     from mmref.models import Grounder
 
-DEFAULT_CONFIG = "rccf_dla34_refcoco"
-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_model_option(parser)
-    parser.add_argument(
-        "--config", help=f"time this config with random weights (default: {DEFAULT_CONFIG})"
-    )
+    parser.add_argument("--config", help="time this one-stage config, with random weights")
     parser.add_argument("--photo", type=Path, help="default: a generated 640x480 JPEG")
     parser.add_argument("--runs", type=options.positive_int, default=10, metavar="N")
     parser.add_argument("--json", action="store_true", help="print the figures as JSON")
@@ -37,11 +33,11 @@ def _grounder(args: argparse.Namespace, plain: bool) -> "Grounder":
     from mmref.inference.reference import plain_config, random_model
 
     exported = exported_description(args.model)
-    if args.model and not exported:
+    if not (args.config or exported):
         stored = open_model(args.model)
         config = stored.description.get("model")
         return build_grounder(stored, plain_config(config) if config and plain else config)
-    config = exported["model"] if exported else load_config(args.config or DEFAULT_CONFIG).model
+    config = exported["model"] if exported else load_config(args.config).model
     return random_model(config, plain)
 
 
@@ -58,13 +54,16 @@ def measure(args: argparse.Namespace) -> dict:
 
     options.import_plugins(args.plugin)
     runtime = {"device": args.device, "exact": args.exact, "threads": args.threads}
-    if exported_description(args.model):
+    if is_export := exported_description(args.model):
         model = load(args.model, **runtime)
     else:
         model = fast_predictor(_grounder(args, plain=False), **runtime)
-    has_torch = importlib.util.find_spec("mmdet") is not None
+    # An export's reference needs torch, and a detector that was trained.
+    has_reference = not is_export or (
+        importlib.util.find_spec("mmdet") and not model.backend.takes_candidates
+    )
     return benchmark(
-        model, make_reference if has_torch else None, args.photo or sample_photo(), args.runs
+        model, make_reference if has_reference else None, args.photo or sample_photo(), args.runs
     )
 
 

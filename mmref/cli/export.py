@@ -66,12 +66,15 @@ def _make_int8(args: argparse.Namespace, draft: Path, description: Json, frame: 
     from mmref.inference.exports.backend import DETECTIONS_GRAPH, PHOTO_GRAPH
     from mmref.inference.exports.quantisation import quantise
 
-    config = stored_config(description)
+    config = stored_config(description, bool(args.data))
     choose_data(config, args.data, args.images, args.sets, args.scheme)
+    records = []
     try:
         records = load_records({**config.data, "split": "train"})
+        load_records({**config.data, "split": "val"})
+        config.test_dataloader.dataset.split = "val"  # Even in a table that names no splits.
     except MissingSplitError:
-        records = load_records({**config.data, "split": None})
+        records = records or load_records({**config.data, "split": None})
     photos = sorted({record.image for record in records})
     photos = random.Random(0).sample(photos, min(len(photos), args.calibration_photos))
     quantise(draft / PHOTO_GRAPH, photos, frame)
@@ -104,7 +107,7 @@ def run(args: argparse.Namespace) -> None:
         model = build_grounder(stored)
         if args.int8 and not _is_convolutional(model):
             raise MMRefError(
-                "--int8 is for convolutional networks, and this is a transformer. Export it without."
+                "--int8 is for convolutional networks, not transformers. Leave it out."
             )
         description = export_model(model, stored.description, draft)
         report = _make_int8(args, draft, description, model.frame) if args.int8 else {}

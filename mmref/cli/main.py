@@ -42,3 +42,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # The reader, such as `head`, has all that it wants.
         sys.stdout = io.StringIO()
         return 141
+    except (FileExistsError, NotADirectoryError, IsADirectoryError, PermissionError) as error:
+        print(f"mmref: error: Cannot use {error.filename}: {error.strerror}.", file=sys.stderr)
+        return 1

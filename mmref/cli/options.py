@@ -70,6 +70,8 @@ def import_plugins(names: list[str]) -> None:
 
         sys.path.append(str(Path.cwd()))
     for name in names:
+        if not all(map(str.isidentifier, name.split("."))) or name.endswith(".py"):
+            raise MMRefError(f"--plugin takes a module's name, such as my_head, not {name!r}.")
         try:
             importlib.import_module(name)
         except ModuleNotFoundError as error:

@@ -47,9 +47,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def _configure(args: argparse.Namespace, description: dict) -> "Config":
     from mmref.engine.config import choose_data, load_config, override, stored_config
 
-    config = load_config(args.config) if args.config else stored_config(description)
-    override(config, options.parse_overrides(args.cfg_options))
+    config = (
+        load_config(args.config) if args.config else stored_config(description, bool(args.data))
+    )
+    if not config.get("test_dataloader"):
+        raise MMRefError(
+            f"{args.config} has no test data: it only trains a part for other configs."
+        )
     choose_data(config, args.data, args.images, args.sets, args.scheme)
+    override(config, options.parse_overrides(args.cfg_options))
     if args.split:
         config.test_dataloader.dataset.split = args.split[0] if len(args.split) == 1 else args.split
     if args.batch_size:

@@ -45,8 +45,8 @@ def configure(args: argparse.Namespace) -> "Config":
     from mmref.engine.config import choose_data, drop_pretrained, load_config, override, set_epochs
 
     config = load_config(args.config)
-    override(config, options.parse_overrides(args.cfg_options))
     choose_data(config, args.data, args.images, args.sets, args.scheme)
+    override(config, options.parse_overrides(args.cfg_options))
     default_work_dir = config.get("work_dir") or Path("work_dirs", Path(args.config).stem)
     config.work_dir = str(args.work_dir or default_work_dir)
     config.launcher = args.launcher

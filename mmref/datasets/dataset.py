@@ -114,7 +114,7 @@ class ExpressionDataset(RecordDataset):
 
 
 def _merged(records: Sequence[Record]) -> list[Record]:
-    """One record for each photo and list of objects, so that sets which share both share the work."""
+    """One record for a photo and its objects, so that sets which share them share the work."""
     merged: dict[tuple, Record] = {}
     for record in records:
         key = record.image, record.boxes.tobytes(), record.categories

@@ -21,18 +21,20 @@ _UNSURE = re.compile(
 _PREPOSITION = re.compile(
     r"above|across|after|against|ahead|around|at|away|before|behind|below|beneath|beside|between"
     r"|by|down|here|in|infront|inside|near|next|now|off|on|out|outside|over|past|smack|there|to"
-    r"|under|underneath|up|where"
+    r"|under|underneath|up|where|opposite|along(side)?|atop|beyond|close|onto|through"
 )
-_BEFORE_A_SIDE = re.compile(r"the|on|to|at|from|far|top|bottom|upper|lower|front|back|very")
+_BEFORE_A_SIDE = re.compile(r"the|on|to|at|from|far|upper|lower|very")
+_REMAINING = {"last", "only", "still"}  # As in "the last slice left".
 
 
 def mirror_text(text: str) -> str | None:
     """The expression with its side words swapped, or None if that might not be true."""
     words = split_words(text)
-    mirrored = []
+    mirrored: list[str] = []
     for before, word, after in zip(["", *words], words, [*words[1:], ""], strict=False):
         if side := _SIDE_WORD.fullmatch(word):
-            may_be_no_side = not side[2] and _PREPOSITION.fullmatch(after)
+            is_leftover = word == "left" and not _REMAINING.isdisjoint(mirrored)
+            may_be_no_side = is_leftover or (not side[2] and _PREPOSITION.fullmatch(after))
             if may_be_no_side and not _BEFORE_A_SIDE.fullmatch(before):
                 return None
             word = _OTHER_SIDE[side[1]] + (side[2] or "")

@@ -1,12 +1,14 @@
 """Finding and reading configs, and what the command line changes in them."""
 
 import difflib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from mmengine.config import Config, ConfigDict
 
 import mmref
-from mmref.core.errors import MMRefError
+from mmref.core.errors import MMRefError, first_line
 from mmref.core.folder import nested_dicts
 from mmref.engine.overrides import check_override
 
@@ -43,11 +45,25 @@ def load_config(name: str) -> Config:
     return config
 
 
-def stored_config(description: dict) -> Config:
+@contextmanager
+def building(part: str) -> Iterator[None]:
+    """Within this, an unknown type or a wrong argument is a mistake in the config."""
+    try:
+        yield
+    except MMRefError:
+        raise
+    except (KeyError, TypeError, ValueError, FileNotFoundError) as error:
+        raise MMRefError(f"The config's {part} does not build: {first_line(error)}") from error
+
+
+def stored_config(description: dict, has_other_data: bool = False) -> Config:
     """A config that tests a stored model, by default on the data that it was trained with."""
+    data = description.get("data") or {}
+    if has_other_data or not data:  # How its own data was sampled or read does not carry over.
+        data = {"type": "ExpressionDataset", "sets": data.get("sets"), "scheme": data.get("scheme")}
     config = Config(
         {
-            "data": description.get("data") or {"type": "ExpressionDataset"},
+            "data": data,
             "test_dataloader": {"batch_size": 8, "dataset": {"split": None}},
             "test_evaluator": {"type": "GroundingMetric"},
         }

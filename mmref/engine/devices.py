@@ -38,6 +38,8 @@ def join_processes(launcher: str, device: str | None, options: dict | None = Non
         return
     if launcher == "pytorch" and "RANK" not in os.environ:
         raise MMRefError("--launcher pytorch needs torchrun; see tools/dist_train.sh.")
+    if launcher == "slurm" and "SLURM_PROCID" not in os.environ:
+        raise MMRefError("--launcher slurm needs to be started by srun.")
     if launcher == "pytorch" and (device == "cpu" or not torch.cuda.is_available()):
         torch.distributed.init_process_group("gloo")  # MMEngine's own start-up asks for a GPU.
     else:

@@ -36,7 +36,9 @@ class SafeCheckpointHook(CheckpointHook):
         all_reduce(number, op="max")  # All processes must stop at the same step.
         if number:
             self._save_checkpoint_with_step(runner, 0, {"iter": runner.iter + 1})
-            runner.logger.warning("Stopped with a checkpoint saved. Continue with --resume.")
+            runner.logger.warning(
+                "Stopped with a checkpoint saved. To continue, add --resume to the command."
+            )
             barrier()
             raise SystemExit(128 + int(number))
 

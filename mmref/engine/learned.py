@@ -2,6 +2,7 @@
 
 A registered class lists them in `learned_fields`, and gives their values from a static method
 `learn(config, records)`. When fine-tuning, that `config` already has the earlier model's values.
+Without `learn`, the fields are only inherited.
 """
 
 import copy
@@ -33,5 +34,6 @@ def inherit_learned(config: dict, earlier: dict) -> dict:
 def learn_from(config: dict, records: Sequence[Record]) -> dict:
     config = copy.deepcopy(config)
     for _, part, kind in learners(config):
-        part.update(kind.learn(part, records))
+        if hasattr(kind, "learn"):
+            part.update(kind.learn(part, records))
     return config

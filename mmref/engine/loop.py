@@ -5,7 +5,9 @@ place in the run, so the number of loader workers makes no difference either.
 """
 
 import random
-from collections.abc import Iterator
+import signal
+from collections.abc import Generator
+from contextlib import closing
 from typing import Any
 
 import numpy as np
@@ -33,6 +35,12 @@ class SeededSamples(Dataset):
             return error
 
 
+def _outlast_signals(worker: int) -> None:
+    """Schedulers signal every process of a job; a worker's death would abort the last save."""
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
+
+
 @LOOPS.register_module()
 class ResumableTrainLoop(EpochBasedTrainLoop):
     _epoch: int
@@ -46,9 +54,10 @@ class ResumableTrainLoop(EpochBasedTrainLoop):
         self.runner.call_hook("before_train_epoch")
         self.runner.model.train()
         done = self._iter - self._epoch * len(self.dataloader)
-        for step, batch in enumerate(self._batches(done), done):
-            torch.manual_seed(self._seeds(step, 1)[0])
-            self.run_iter(step, batch)
+        with closing(self._batches(done)) as batches:  # Closing it ends the loader's workers.
+            for step, batch in enumerate(batches, done):
+                torch.manual_seed(self._seeds(step, 1)[0])
+                self.run_iter(step, batch)
         self.runner.call_hook("after_train_epoch")
         self._epoch += 1
 
@@ -56,7 +65,7 @@ class ResumableTrainLoop(EpochBasedTrainLoop):
         place = [self.runner.seed, self.runner.rank, self._epoch, step, count]
         return np.random.SeedSequence(place).generate_state(count).tolist()
 
-    def _batches(self, done: int) -> Iterator[Any]:
+    def _batches(self, done: int) -> Generator[Any, None, None]:
         template = self.dataloader
         draws = [
             list(zip(indices, self._seeds(step, len(indices)), strict=True))
@@ -66,6 +75,7 @@ class ResumableTrainLoop(EpochBasedTrainLoop):
             SeededSamples(template.dataset),
             batch_sampler=draws[done:],
             collate_fn=list,
+            worker_init_fn=_outlast_signals,
             num_workers=template.num_workers,
             prefetch_factor=template.prefetch_factor,
             pin_memory=template.pin_memory and torch.cuda.is_available(),

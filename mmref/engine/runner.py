@@ -8,6 +8,8 @@ import json
 import logging
 import re
 import warnings
+import zlib
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -29,9 +31,9 @@ import mmref.engine.loop
 from mmref.core.errors import MMRefError
 from mmref.core.files import staged
 from mmref.core.folder import FORMAT_VERSION, Json, nested_dicts
-from mmref.datasets.dataset import MissingSplitError
+from mmref.datasets.dataset import MissingSplitError, RecordDataset
 from mmref.engine.checkpoints import list_checkpoints, read_checkpoint, write_checkpoint
-from mmref.engine.config import bundled_configs, complete_loaders
+from mmref.engine.config import building, bundled_configs, complete_loaders
 from mmref.engine.devices import choose_device, join_processes
 from mmref.engine.learned import inherit_learned, learn_from, learners
 from mmref.engine.mixed_precision import wrapper_for
@@ -71,6 +73,15 @@ class GroundingRunner(Runner):
     @property
     def bare_model(self) -> Any:
         return self.model.module if is_model_wrapper(self.model) else self.model
+
+    @cached_property
+    def data_digest(self) -> int:
+        """Tells training data apart by its content, so that it may be moved."""
+        dataset = self.train_dataloader.dataset
+        digest = len(dataset)
+        for record in dataset.records() if isinstance(dataset, RecordDataset) else ():
+            digest = zlib.crc32(ascii((Path(record.image).name, record.texts)).encode(), digest)
+        return digest
 
     def setup_env(self, env_cfg: dict) -> None:
         join_processes(self.launcher, self.cfg.get("device"), env_cfg.get("dist_cfg"))
@@ -138,10 +149,16 @@ class GroundingRunner(Runner):
             find_unused_parameters=self.cfg.get("find_unused_parameters", False),
         )
 
+    @staticmethod
+    def build_dataloader(*args: Any, **options: Any) -> Any:
+        with building("data loader"):
+            return Runner.build_dataloader(*args, **options)
+
     def build_optim_wrapper(self, optim_wrapper: Any) -> Any:
         if isinstance(optim_wrapper, dict):
             optim_wrapper = wrapper_for(self.device, optim_wrapper)
-        return super().build_optim_wrapper(optim_wrapper)
+        with building("optimiser"):
+            return super().build_optim_wrapper(optim_wrapper)
 
     def build_param_scheduler(self, scheduler: Any) -> Any:
         stretch = self.max_epochs / (self.cfg.get("schedule_epochs") or self.max_epochs)
@@ -158,9 +175,13 @@ class GroundingRunner(Runner):
 
     def train(self) -> nn.Module:
         model_folder = Path(self.work_dir, MODEL_FOLDER)
-        if not self._resume and (list_checkpoints(self.work_dir) or model_folder.exists()):
+        is_its_own = self._resume and (
+            not self._load_from
+            or Path(self._load_from).resolve().is_relative_to(Path(self.work_dir).resolve())
+        )
+        if not is_its_own and (list_checkpoints(self.work_dir) or model_folder.exists()):
             raise MMRefError(
-                f"{self.work_dir} already holds a run. Continue it with --resume, or choose "
+                f"{self.work_dir} already holds a run. Continue it with a bare --resume, or choose "
                 "another --work-dir."
             )
         self._save_config()
@@ -207,7 +228,18 @@ class GroundingRunner(Runner):
 
     def _restore_progress(self, checkpoint: dict) -> None:
         """The optimiser's moments are stored; its settings and the schedule are the config's."""
-        self.train_loop.start_at(checkpoint["meta"]["epoch"], checkpoint["meta"]["step"])
+        meta = checkpoint["meta"]
+        if meta["data_digest"] != self.data_digest:
+            data = checkpoint["mmref"]["data"] or {}
+            raise MMRefError(
+                f"The run to resume was trained on other data ({data.get('path', data.get('type'))}). "
+                "Give the same --data as before, or fine-tune with --init in another --work-dir."
+            )
+        if meta["max_iters"] != self.max_iters:
+            self.logger.warning(
+                f"The run was {meta['max_iters']:,} steps long, and is now {self.max_iters:,}."
+            )
+        self.train_loop.start_at(meta["epoch"], meta["step"])
         groups = self.optim_wrapper.optimizer.state_dict()["param_groups"]
         current = self.optim_wrapper.state_dict()
         stored = {key: checkpoint["optimizer"].get(key, value) for key, value in current.items()}
@@ -244,6 +276,7 @@ class GroundingRunner(Runner):
         steps = meta["iter"] if meta and "iter" in meta else self.iter
         epoch, step = divmod(steps, len(self.train_dataloader))
         training = {"meta": {"epoch": epoch, "step": step, "iter": steps, "seed": self.seed}}
+        training["meta"] |= {"max_iters": self.max_iters, "data_digest": self.data_digest}
         if options.get("save_optimizer", True):
             training["optimizer"] = self.optim_wrapper.state_dict()
             del training["optimizer"]["param_groups"]

@@ -15,6 +15,7 @@ from mmref.core.errors import MMRefError
 from mmref.core.files import StrPath, staged
 from mmref.engine.centernet import convert_centernet, is_centernet
 from mmref.engine.checkpoints import list_checkpoints, read_checkpoint
+from mmref.engine.config import building
 from mmref.engine.learned import inherit_learned
 from mmref.engine.overrides import registered
 from mmref.engine.weights import load_exactly
@@ -56,11 +57,8 @@ class StoredModel:
 
 
 def build_model(config: dict) -> Any:
-    with DefaultScope.overwrite_default_scope("mmdet"):
-        try:
-            return MODELS.build(ConfigDict(config))
-        except (KeyError, TypeError) as error:  # An unknown type, or an argument that it lacks.
-            raise MMRefError(f"The model's config does not build: {error}") from error
+    with DefaultScope.overwrite_default_scope("mmdet"), building("model"):
+        return MODELS.build(ConfigDict(config))
 
 
 def check_types(description: folder.Json, source: Path) -> None:

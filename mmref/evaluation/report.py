@@ -96,7 +96,8 @@ def _figure(row: dict) -> str:
     source = f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
     boxes = {"truth": row["truth"], **({"answer": row["box"]} if row["box"] else {})}
     marks = "".join(
-        f'<rect class="{kind}" x="{x1:.1f}" y="{y1:.1f}" width="{x2 - x1:.1f}" height="{y2 - y1:.1f}"/>'
+        f'<rect class="{kind}" x="{x1:.1f}" y="{y1:.1f}" '
+        f'width="{x2 - x1:.1f}" height="{y2 - y1:.1f}"/>'
         for kind, (x1, y1, x2, y2) in boxes.items()
     )
     return (

@@ -28,6 +28,7 @@ def load(
             By default, the ready-made model.
         device: Such as "cpu" or "cuda:1". By default, a GPU is used when there is one.
         exact: Keep to fp32, even where the hardware is faster in half precision.
+            On a GPU, this turns TF32 off for the whole process.
         threads: CPU threads to compute with. torch has one setting for the whole process.
     """
     if model is not None and (description := exported_description(model)):

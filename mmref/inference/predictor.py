@@ -57,8 +57,8 @@ class Predictor:
         """
         if not 1 <= top_k <= MAX_TOP_K:
             raise MMRefError(f"top_k must be from 1 to {MAX_TOP_K}, not {top_k}.")
-        if not 0 <= min_score <= 1:
-            raise MMRefError(f"min_score must be from 0 to 1, not {min_score}.")
+        if np.isnan(min_score):
+            raise MMRefError("min_score is not a number. Scores go from 0 to 1.")
         texts = self.encode_texts(texts)
         boxes, scores, _ = self.rank(
             self.encode(photo), texts, 1 if top_k == 1 else top_k * _SHORTLIST_PER_OBJECT

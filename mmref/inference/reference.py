@@ -70,6 +70,11 @@ def random_model(config: dict, plain: bool = False) -> Grounder:
     model = build_model(config)
     if not isinstance(model, Grounder):
         raise MMRefError(f"A {type(model).__name__} reads no text, so it has no answers to time.")
+    if model.takes_candidates:
+        raise MMRefError(
+            "An untrained detector finds no objects to time. Name a trained model folder, or run "
+            "benchmarks/mutatt_speed.py."
+        )
     for module in model.eval().modules():
         if isinstance(module, DeformConv3x3):  # Offsets of about a cell.
             nn.init.normal_(module.conv_offset_mask.weight, std=0.5 / module.in_channels**0.5)

@@ -1,7 +1,6 @@
 """Runs a model's steps in torch."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -65,7 +64,8 @@ class FastBackend(EagerBackend):
         dtype = torch.float32 if exact else fastest_dtype(device)
         super().__init__(accelerate(model, device, dtype), device)
         self.name = f"torch {str(dtype).removeprefix('torch.')} on {device}"
-        self.exact = exact
+        if exact and device.type == "cuda":  # By default, cuDNN rounds fp32 to TF32.
+            torch.backends.cudnn.allow_tf32 = False
         self.may_capture = device.type == "cuda" and model.has_fixed_shapes and not exact
         self.captured: CapturedEncoder | None = None
         self.has_run = False
@@ -81,10 +81,9 @@ class FastBackend(EagerBackend):
             inputs = self._tensor(canvases[0]), self._tensor(windows)
             self.captured = self.captured or CapturedEncoder(self.model, *inputs)
             return [self.captured(*inputs)]
-        with self._precision():
-            if self.device.type == "cuda" or regions is not None:
-                return super().encode_photos(canvases, windows, regions)
-            return self._encode_in_groups(canvases, windows)
+        if self.device.type == "cuda" or regions is not None:
+            return super().encode_photos(canvases, windows, regions)
+        return self._encode_in_groups(canvases, windows)
 
     def _encode_in_groups(
         self, canvases: Sequence[np.ndarray], windows: np.ndarray
@@ -96,11 +95,3 @@ class FastBackend(EagerBackend):
         return [
             photo for group in groups for photo in encode(canvases[group], windows[group], None)
         ]
-
-    @contextmanager
-    def _precision(self) -> Iterator[None]:
-        if self.exact and self.device.type == "cuda":  # cuDNN rounds fp32 to TF32 by default.
-            with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-                yield
-        else:
-            yield

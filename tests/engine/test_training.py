@@ -120,6 +120,49 @@ def test_a_finished_run_is_neither_overwritten_nor_trained_again(train, tmp_path
     assert_same_weights(tmp_path / "expected", tmp_path / "run")
 
 
+def test_resuming_takes_neither_other_data_nor_another_runs_folder(train, tmp_path):
+    for name in ("first", "second"):
+        train(name, "--epochs", 1)
+    fewer = ("--cfg-options", "data.max_photos=8")
+    assert "other data" in train("first", "--resume", *fewer).refusal()
+    assert "holds a run" in train("second", "--resume", tmp_path / "first/epoch_1.pth").refusal()
+    assert [path.name for path in tmp_path.glob("*/*.pth")] == ["epoch_1.pth"] * 2
+
+
+def test_a_signal_to_every_process_of_the_job_still_saves(scenes, tmp_path):
+    command = [sys.executable, "-m", "mmref", "train", "rccf_tiny_scenes", "--data", scenes]
+    command += ["--work-dir", tmp_path, "--threads", "1", "--cfg-options"]
+    command += ["train_dataloader.num_workers=2", "train_dataloader.batch_size=2"]
+    command += ["default_hooks.logger.interval=1", "default_hooks.checkpoint.interval=99"]
+    with subprocess.Popen(
+        command, stderr=subprocess.PIPE, text=True, start_new_session=True
+    ) as job:
+        next(line for line in job.stderr if "Epoch(train)" in line)
+        os.killpg(job.pid, signal.SIGTERM)
+        assert "checkpoint saved" in job.communicate(timeout=60)[1]
+    assert job.returncode == 143
+    assert len(list_checkpoints(tmp_path)) == 1
+
+
+def test_a_sample_of_the_training_data_does_not_limit_a_test_on_other_data(
+    train, run, scenes, tmp_path
+):
+    train("run", "--epochs", 1, "--cfg-options", "data.max_photos=2")
+    for data, photos in (((), 2), (("--data", scenes), 7)):
+        run("test", "--model", tmp_path / "run", "--out", tmp_path / "out.jsonl", *data)
+        rows = map(json.loads, (tmp_path / "out.jsonl").read_text().splitlines())
+        assert len({row["image"] for row in rows}) == photos
+
+
+def test_a_frozen_tower_trained_from_scratch_stays_the_models_own(run, scenes, tmp_path):
+    options = ["rerank_realtime_refcoco", "--data", scenes, "--epochs", 1]
+    options += ["--cfg-options", "model.frame.size=64", "--work-dir"]
+    assert run("train", *options, tmp_path / "first", "--from-scratch").status == 0
+    assert run("train", *options, tmp_path / "second", "--init", tmp_path / "first").status == 0
+    key = "stage.backbone.network.conv1.weight"
+    assert torch.equal(*(read_model(tmp_path / name).weights[key] for name in ("first", "second")))
+
+
 def test_epochs_rescale_the_schedule_and_a_resumed_run_takes_a_new_rate(train):
     extra = "param_scheduler = [dict(type='MultiStepLR', milestones=[60, 70])]\n"
     extra += "train_cfg = dict(max_epochs=80)"
@@ -144,6 +187,8 @@ def test_a_loss_that_is_not_finite_names_the_photos(train, tmp_path):
         ("optim_wraper.optimizer.lr=1", "Did you mean `optim_wrapper`"),
         ("model.head.fusion=sum", "average, maximum, concatenation"),
         ("model.frame.size=100", "multiple of 64"),
+        ("train_dataloader.batch_size=0", "data loader does not build"),
+        ("optim_wrapper.optimizer.type=Adamw", "optimiser does not build"),
         ("model.frame", "KEY=VALUE"),
     ],
 )

@@ -83,6 +83,8 @@ class TimmTrunk(nn.Module):
 class FrozenTimmTrunk(TimmTrunk, Tower):
     """Never trained. A stored model holds the name `pretrained`, and loads the weights by it."""
 
+    learned_fields = ("pretrained",)  # What was trained on top fits only these weights.
+
     def __init__(self, name: str, pretrained: str | None = None, **options: Any) -> None:
         super().__init__(name, pretrained, **options)
         super().init_weights()

@@ -20,6 +20,8 @@ from mmref.models.text.base import EncodedText, TextEncoder
 class CorrelationStage(Stage):
     """Its pool is the `pool` highest peaks of that kernel's response."""
 
+    has_fixed_shapes = True
+
     def __init__(
         self,
         text_encoder: TextEncoder,

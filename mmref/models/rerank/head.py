@@ -31,7 +31,7 @@ def _by_head(values: Tensor, heads: int) -> Tensor:
 
 
 class ReadWords(nn.Module):
-    """Attention from candidates to words, which also gathers the stage's evidence for those words."""
+    """Attention from candidates to words, which also gathers the stage's evidence for them."""
 
     def __init__(self, channels: int, heads: int, evidence_channels: int) -> None:
         super().__init__()

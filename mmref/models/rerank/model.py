@@ -19,6 +19,7 @@ from mmref.models.rerank.geometry import overlaps
 from mmref.models.rerank.stage import NO_OBJECT, Stage
 
 _HIT_IOU = 0.5
+_FEWEST_TO_SPARE_FROM = 100
 
 
 def is_set_aside(image: str, share: float) -> bool:
@@ -34,14 +35,20 @@ class Reranker(Grounder):
 
     Args:
         stage: Config of a `Stage`.
-        shortlist: How many candidates the head sees: the best by objectness or by the stage's guess.
+        shortlist: How many candidates the head sees: the best by objectness or by the prior.
         absent: For each photo in training, how many other photos' expressions to ask as well, out
             of those whose category it lacks. They teach the answer "not there".
         calibration_share: These training photos teach the head nothing; they fit the two numbers
             that turn its scores into honest probabilities. With 0, all photos do both.
+        has_photos_to_spare: Learned from the data. A small set needs every photo for the head.
     """
 
-    has_fixed_shapes = True
+    learned_fields = ("has_photos_to_spare",)
+
+    @staticmethod
+    def learn(config: dict, records: Sequence[Record]) -> dict:
+        names = {Path(record.image).name for record in records}
+        return {"has_photos_to_spare": len(names) >= _FEWEST_TO_SPARE_FROM}
 
     def __init__(
         self,
@@ -50,6 +57,7 @@ class Reranker(Grounder):
         shortlist: int = 16,
         absent: int = 1,
         calibration_share: float = 0.0,
+        has_photos_to_spare: bool = True,
         **base: Any,
     ) -> None:
         super().__init__(**base)
@@ -61,7 +69,11 @@ class Reranker(Grounder):
             "word_channels": self.text_encoder.word_channels,
         }
         self.head = MODELS.build({**widths, **head})
-        self.shortlist, self.absent, self.calibration_share = shortlist, absent, calibration_share
+        self.has_fixed_shapes = self.stage.has_fixed_shapes
+        if self.stage.pixel_statistics:
+            self.pixel_mean, self.pixel_std = map(torch.tensor, self.stage.pixel_statistics)
+        self.shortlist, self.absent = shortlist, absent
+        self.calibration_share = calibration_share if has_photos_to_spare else 0.0
         self.calibration = nn.Parameter(torch.zeros(2))  # The logarithm of a slope, and a bias.
 
     def image_network(self) -> list[nn.Module]:

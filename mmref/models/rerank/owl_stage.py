@@ -80,6 +80,7 @@ class OwlStage(Stage):
     """
 
     evidence_channels = 6
+    pixel_statistics = CLIP_MEAN, CLIP_STD
     name_embeddings: Tensor
 
     def __init__(

@@ -44,7 +44,8 @@ class OwlTextEncoder(TextEncoder):
         sentences: False leaves `sentence` at zero, for training on boxes alone.
     """
 
-    learned_fields = ("vocabulary",)
+    # A trained head fits only the towers that it was trained on.
+    learned_fields = ("vocabulary", "pretrained", "revision", "architecture")
 
     @staticmethod
     def learn(config: dict, records: Sequence[Record]) -> dict:
@@ -103,7 +104,7 @@ class OwlTextEncoder(TextEncoder):
         return self._embed(tokens.masked_fill(is_last, self.end), last, may_keep)
 
     def _embed(self, tokens: Tensor, last: Tensor, remember: bool) -> Tensor:
-        """The frozen tower's answers, each computed once. fp16 keeps a fresh one equal to a kept one."""
+        """The frozen tower's answers, each computed once, and rounded to fp16 if kept or not."""
         if torch.compiler.is_exporting():
             return self.tower(tokens, last)
         keys = [

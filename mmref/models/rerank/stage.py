@@ -22,6 +22,8 @@ class Stage(BaseModule, ABC):
 
     appearance_channels: int
     evidence_channels = 1
+    has_fixed_shapes = False  # As in `Grounder`.
+    pixel_statistics: tuple[Sequence[float], ...] = ()  # A mean and a deviation that it insists on.
 
     @abstractmethod
     def encode_photos(self, pixels: Tensor, windows: Tensor) -> list[Features]:
@@ -36,7 +38,7 @@ class Stage(BaseModule, ABC):
         """(Q, P) logits, on the scale of `objectness`."""
 
     def evidence(self, photo: Features, texts: Features, shortlist: Tensor) -> Tensor:
-        """(Q, k, T, channels): how well each token fits each listed candidate, if the stage knows."""
+        """(Q, k, T, channels): how well each token fits each listed candidate, if known."""
         return photo["boxes"].new_zeros(*shortlist.shape, texts["mask"].shape[1], 1)
 
     def encode_samples(

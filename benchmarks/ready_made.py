@@ -1,0 +1,142 @@
+"""A re-ranking model's precision, calibration and "not there", beside OWL-ViT alone.
+
+    python benchmarks/ready_made.py DATA [--model MODEL] [--owlvit] [--categories NAME ...]
+
+`--set-aside` scores the training photos that only calibrate, which is how settings are chosen.
+`--speed` times the model beside OWL-ViT instead.
+"""
+
+import argparse
+import random
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+from scipy.stats import mannwhitneyu
+from transformers import OwlViTForObjectDetection, OwlViTProcessor
+
+import mmref.plugin
+from mmref.core.geometry import box_iou
+from mmref.core.photos import read_photo
+from mmref.core.records import Record
+from mmref.evaluation.statistics import calibration_error, precision_interval
+from mmref.inference.benchmark import EXPRESSIONS, processor_name, time_in_turn
+from mmref.inference.evaluation import load_records
+from mmref.inference.predictor import Predictor
+from mmref.models.rerank.model import is_set_aside
+
+OWLVIT = "google/owlvit-base-patch32"
+
+Answerer = Callable[[str, Sequence[str]], tuple[np.ndarray, np.ndarray]]
+
+
+def owlvit_alone() -> Answerer:
+    """As transformers runs it by default; each text takes its best box."""
+    processor = OwlViTProcessor.from_pretrained(OWLVIT)
+    detector = OwlViTForObjectDetection.from_pretrained(OWLVIT).eval()
+
+    @torch.inference_mode()
+    def answer(image: str, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+        photo = read_photo(image)
+        found = detector(
+            **processor(text=[list(texts)], images=photo, truncation=True, return_tensors="pt")
+        )
+        logits, cells = found.logits[0].max(0)
+        centres, sizes = (
+            found.pred_boxes[0, cells].numpy().reshape(-1, 2, 2) * photo.size
+        ).swapaxes(0, 1)
+        return np.hstack([centres - sizes / 2, centres + sizes / 2]), logits.sigmoid().numpy()
+
+    return answer
+
+
+def ours(model: Predictor) -> Answerer:
+    def answer(image: str, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+        boxes, scores, _ = model.rank(model.encode(image), model.encode_texts(texts, True), 1)
+        return boxes[:, 0], scores[:, 0]
+
+    return answer
+
+
+def about(record: Record, categories: Sequence[str]) -> Record:
+    rows = [row for row, x in enumerate(record.targets) if record.categories[x] in categories]
+    return replace(
+        record, texts=tuple(record.texts[row] for row in rows), targets=record.targets[rows]
+    )
+
+
+def report(name: str, answer: Answerer, records: list[Record]) -> None:
+    """Each photo is also asked as many expressions about categories that it lacks."""
+    everything = [
+        (text, r.categories[x]) for r in records for text, x in zip(r.texts, r.targets, strict=True)
+    ]
+    photos: dict[str, list[Record]] = {}
+    for record in records:
+        photos.setdefault(record.image, []).append(record)
+    rows, absent, rng = [], [], random.Random(0)
+    for image, parts in photos.items():
+        texts = [text for part in parts for text in part.texts]
+        present = {category for part in parts for category in part.categories}
+        strangers = [text for text, category in everything if category not in present]
+        boxes, scores = answer(
+            image, texts + rng.sample(strangers, min(len(texts), len(strangers)))
+        )
+        ious = box_iou(boxes[: len(texts)], np.concatenate([x.boxes[x.targets] for x in parts]))
+        sets = [part.set_name for part in parts for _ in part.texts]
+        rows += [
+            {"image": image, "iou": a, "score": b, "set": c}
+            for a, b, c in zip(ious, scores, sets, strict=False)
+        ]
+        absent += scores[len(texts) :].tolist()
+    for label in ("", *sorted({row["set"] for row in rows})):
+        part = [row for row in rows if label in ("", row["set"])]
+        precision, low, high = precision_interval(part)
+        print(
+            f"{name}, {label or 'pooled'}: {precision:.1%} ({low:.1%} to {high:.1%}) of {len(part)}"
+        )
+    scores, hits = np.array([(row["score"], row["iou"] >= 0.5) for row in rows]).T
+    auroc = mannwhitneyu(scores, absent).statistic / len(scores) / len(absent)
+    print(
+        f"{name}: present against absent, AUROC {auroc:.3f}; calibration error {calibration_error(scores, hits):.3f}"
+    )
+
+
+def report_speed(model: Predictor, image: str) -> None:
+    alone, photo = owlvit_alone(), model.encode(image)
+    jobs = {
+        "OWL-ViT in transformers": lambda: alone(image, EXPRESSIONS[:1]),
+        "photo to box": lambda: model.ground(image, EXPRESSIONS[:1]),
+        "a further expression": lambda: model.ground(photo, EXPRESSIONS[1:2]),
+    }
+    print(processor_name())
+    for name, spread in time_in_turn(jobs, 7).items():
+        print(f"{name}: {spread['median']:.1f} ms")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data")
+    parser.add_argument("--model")
+    parser.add_argument("--owlvit", action="store_true", help="score OWL-ViT alone instead")
+    parser.add_argument("--categories", nargs="+", help="only expressions about these")
+    parser.add_argument("--set-aside", type=float, metavar="SHARE")
+    parser.add_argument("--speed", action="store_true")
+    args = parser.parse_args()
+
+    split = {"split": "train", "training": True} if args.set_aside else {"split": "val"}
+    records = load_records({"type": "ExpressionDataset", "path": args.data, **split})
+    if args.set_aside:
+        records = [record for record in records if is_set_aside(record.image, args.set_aside)]
+    if args.categories:
+        records = [part for record in records if (part := about(record, args.categories)).texts]
+    if args.speed:
+        report_speed(mmref.load(args.model), records[0].image)
+    elif args.owlvit:
+        report("OWL-ViT", owlvit_alone(), records)
+    else:
+        report("mmref", ours(mmref.load(args.model)), records)
+
+
+if __name__ == "__main__":
+    main()
