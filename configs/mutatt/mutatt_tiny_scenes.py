@@ -11,12 +11,10 @@ model = dict(
     text_encoder=dict(
         type="BiLSTMEncoder", embedding_channels=64, word_channels=64, hidden_channels=32
     ),
-    # "The second shape from the left" counts objects of every category.
     head=dict(
         type="MutAttRoIHead",
         channels=96,
         dropout=0.0,
-        locate_among_all=True,
         negatives=2,
         same_category=0.4,
         attribute_weight=0.1,

@@ -24,9 +24,7 @@ def small_config(**changes):
     config.model.text_encoder.update(
         vocabulary=WORDS, embedding_channels=8, word_channels=10, hidden_channels=6
     )
-    config.model.head.update(
-        channels=12, locate_among_all=False, attribute_words=WORDS[:2], attribute_counts=[4, 1]
-    )
+    config.model.head.update(channels=12, attribute_words=WORDS[:2], attribute_counts=[4, 1])
     override(config, {f"model.{key.replace('__', '.')}": x for key, x in changes.items()})
     return config.model
 

@@ -55,9 +55,11 @@ def plain_elements(head, crops, deep, boxes, labels, k):
     others.sort(key=lambda j: math.dist(centre(boxes[j]), centre(boxes[k])))
     alike = [j for j in others if labels[j] == labels[k]]
     unlike = [j for j in others if labels[j] != labels[k]]
-    numbers = [4 * five_numbers(boxes[k], WINDOW, WINDOW) - 2]
-    for group in [alike, others][: 1 + head.location.any_category]:
-        numbers += [*map(offsets, group), *torch.zeros(5, 5)][:5]
+    numbers = [
+        4 * five_numbers(boxes[k], WINDOW, WINDOW) - 2,
+        *map(offsets, alike),
+        *torch.zeros(5, 5),
+    ][:6]
     relation = [
         head.relation.appearance(scaled(deep[j].mean(0), head.relation.scale))
         + head.relation.offset(offsets(j))
@@ -109,13 +111,12 @@ def plain_score(model, views, text):
         ("mattnet_r101_refcoco", 8),
         ("mutatt_r101_refcoco", 1),
         ("mutatt_r101_refcoco", 13),
-        ("mutatt_tiny_scenes", 7),
     ],
 )
 @torch.no_grad()
 def test_scores_match_plain_loops(config, count):
     switches = bundled(config).model.head
-    keys = switches.keys() & {"visual_guided", "language_guided", "locate_among_all"}
+    keys = switches.keys() & {"visual_guided", "language_guided"}
     model = small_model(**{f"head__{key}": switches[key] for key in keys})
     for parameter in model.head.parameters():
         parameter += 0.2 * torch.randn_like(parameter)

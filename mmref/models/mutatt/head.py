@@ -46,7 +46,6 @@ class MutAttRoIHead(nn.Module):
         word_channels, state_channels, sentence_channels: The text encoder's.
         visual_guided: The modules in which the region reweights the words (Eq. 1-4).
         language_guided: The modules in which the phrase reweights the region (Eq. 5-7).
-        locate_among_all: Let the location module see neighbours of any category too.
         negatives: How many wrong regions, and as many wrong expressions, each positive meets.
         same_category: How often a negative is of the target's own category.
         attribute_words, attribute_counts: Learned from the training expressions.
@@ -71,7 +70,6 @@ class MutAttRoIHead(nn.Module):
         dropout: float = 0.1,
         visual_guided: Sequence[str] = MODULES,
         language_guided: Sequence[str] = MODULES,
-        locate_among_all: bool = False,
         margin: float = 0.1,
         negatives: int = 1,
         same_category: float = 0.3,
@@ -93,7 +91,7 @@ class MutAttRoIHead(nn.Module):
         self.negatives, self.same_category = negatives, same_category
         self.language = LanguageAttention(state_channels, sentence_channels)
         self.subject = SubjectEncoder(crop_channels, deep_channels, channels)
-        self.location = LocationEncoder(channels, locate_among_all)
+        self.location = LocationEncoder(channels)
         self.relation = RelationEncoder(deep_channels, channels)
         self.guidance: dict[str, MutualAttention] = nn.ModuleDict()  # type: ignore[assignment]
         for name, elements in zip(MODULES, _ELEMENTS, strict=True):

@@ -55,9 +55,6 @@ class Layout:
         if owners is not None:
             self._others &= owners[:, None] == owners
 
-    def nearest(self) -> Neighbours:
-        return self._first(self._distances, self._others)
-
     def nearest_alike(self) -> Neighbours:
         return self._first(self._distances, self._others & self._alike)
 

@@ -42,21 +42,15 @@ class SubjectEncoder(nn.Module):
 
 
 class LocationEncoder(nn.Module):
-    """The region's place in the photo, and the places of the nearest regions of its category.
+    """The region's place in the photo, and the places of the nearest regions of its category."""
 
-    Args:
-        any_category: Also give it the nearest regions of any category.
-    """
-
-    def __init__(self, channels: int, any_category: bool) -> None:
+    def __init__(self, channels: int) -> None:
         super().__init__()
-        self.any_category = any_category
-        self.project = nn.Linear(BOX_NUMBERS * (1 + NEIGHBOURS * (1 + any_category)), channels)
+        self.project = nn.Linear(BOX_NUMBERS * (1 + NEIGHBOURS), channels)
 
     def forward(self, layout: Layout) -> tuple[Tensor, Tensor]:
-        groups = [layout.nearest_alike(), *([layout.nearest()] if self.any_category else [])]
         place = 4 * layout.in_photo - 2  # About as spread out as the offsets.
-        numbers = torch.cat([place, *(_tamed(group.offsets).flatten(1) for group in groups)], -1)
+        numbers = torch.cat([place, _tamed(layout.nearest_alike().offsets).flatten(1)], -1)
         return _all_present(self.project(numbers)[:, None])
 
 
