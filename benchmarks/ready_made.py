@@ -97,9 +97,8 @@ def report(name: str, answer: Answerer, records: list[Record]) -> None:
         )
     scores, hits = np.array([(row["score"], row["iou"] >= 0.5) for row in rows]).T
     auroc = mannwhitneyu(scores, absent).statistic / len(scores) / len(absent)
-    print(
-        f"{name}: present against absent, AUROC {auroc:.3f}; calibration error {calibration_error(scores, hits):.3f}"
-    )
+    print(f"{name}: present against absent, AUROC {auroc:.3f}")
+    print(f"{name}: calibration error {calibration_error(scores, hits):.3f}")
 
 
 def report_speed(model: Predictor, image: str) -> None:

@@ -1,6 +1,6 @@
 # Pretrains RCCF's trunk and neck as a CenterNet detector, with CenterNet's own schedule, on COCO
 # without the photos that RefCOCO, RefCOCO+ or RefCOCOg holds out.
-_base_ = ["../_base_/runtime.py"]
+_base_ = ["../_base_/runtime.py", "../_base_/coco.py"]
 
 model = dict(
     type="CenterNet",
@@ -19,16 +19,7 @@ model = dict(
 
 train_dataloader = dict(
     batch_size=16,
-    num_workers=4,
-    pin_memory=True,
-    sampler=dict(type="DefaultSampler", shuffle=True),
     dataset=dict(
-        type="CocoWithoutHeldOut",
-        refer_root="data/refer",
-        data_root="data/coco",
-        ann_file="annotations/instances_train2017.json",
-        data_prefix=dict(img="train2017/"),
-        filter_cfg=dict(filter_empty_gt=True, min_size=32),
         pipeline=[
             dict(type="LoadImageFromFile"),
             dict(type="LoadAnnotations", with_bbox=True),

@@ -1,6 +1,6 @@
 # MutAtt's detector: stock MMDetection, trained on COCO without any photo that RefCOCO, RefCOCO+ or
 # RefCOCOg holds out. The schedule is MMDetection's "1x", for 16 photos a step.
-_base_ = ["../_base_/runtime.py", "../_base_/faster_rcnn_c4.py"]
+_base_ = ["../_base_/runtime.py", "../_base_/coco.py", "../_base_/faster_rcnn_c4.py"]
 
 _imagenet = dict(type="Pretrained", checkpoint="open-mmlab://detectron2/resnet101_caffe")
 model = _base_.pop("detector")
@@ -9,15 +9,7 @@ model.roi_head.shared_head.update(depth=101, init_cfg=_imagenet)
 
 train_dataloader = dict(
     batch_size=2,
-    num_workers=2,
-    sampler=dict(type="DefaultSampler", shuffle=True),
     dataset=dict(
-        type="CocoWithoutHeldOut",
-        refer_root="data/refer",
-        data_root="data/coco",
-        ann_file="annotations/instances_train2017.json",
-        data_prefix=dict(img="train2017"),
-        filter_cfg=dict(filter_empty_gt=True, min_size=32),
         pipeline=[
             dict(type="LoadImageFromFile"),
             dict(type="LoadAnnotations", with_bbox=True),

@@ -232,7 +232,7 @@ class GroundingRunner(Runner):
         if meta["data_digest"] != self.data_digest:
             data = checkpoint["mmref"]["data"] or {}
             raise MMRefError(
-                f"The run to resume was trained on other data ({data.get('path', data.get('type'))}). "
+                f"This run was trained on other data ({data.get('path', data.get('type'))}). "
                 "Give the same --data as before, or fine-tune with --init in another --work-dir."
             )
         if meta["max_iters"] != self.max_iters:
@@ -298,6 +298,6 @@ def _read_start(origin: str) -> StoredModel:
     if not Path(origin).exists() and Path(origin).name in bundled_configs():
         raise MMRefError(
             f"Training starts from {origin}, which does not exist. Make it with `mmref train "
-            f"{Path(origin).name}`, name another model with --init, or pass --init none."
+            f"{Path(origin).name}`, or name another model with --init."
         )
     return read_model(origin)

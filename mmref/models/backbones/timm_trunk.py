@@ -62,7 +62,7 @@ class TimmTrunk(nn.Module):
         except Exception as error:  # The Hub, the network and torch each raise their own kinds.
             raise MMRefError(
                 f"Cannot load the weights {self.pretrained!r} into {self.name}: "
-                f"{first_line(error)} Set model.backbone.pretrained to a local "
+                f"{first_line(error)} Connect to huggingface.co, set `pretrained` to a local "
                 "file, or train with --from-scratch."
             ) from error
         self.network.load_state_dict(trained.state_dict())

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from mmref.core.errors import MMRefError
 from mmref.core.records import Record
-from mmref.models.base import Features, Grounder
+from mmref.models.base import Features, Grounder, concatenate, windows_of
 from mmref.models.cache import FeatureCache, digest
 from mmref.models.mutatt import detection, regions, stock
 from mmref.models.mutatt.negatives import Batch
@@ -192,7 +192,7 @@ class MutAtt(Grounder):
         boxes, labels = (torch.cat([x[key] for x in objects]) for key in ("bboxes", "labels"))
         counts = list(map(len, objects))
         owners = torch.repeat_interleave(labels.new_tensor(counts))
-        windows = boxes.new_tensor([sample.placement.window for sample in samples])[owners]
+        windows = windows_of(samples)[owners]
         joined = self.head.encode_regions(crops, deep, boxes, labels, windows, owners)
         joined["detection_scores"] = torch.ones_like(boxes[:, 0])
         by_photo = zip(*(value.split(counts) for value in joined.values()), strict=True)
@@ -239,8 +239,4 @@ class MutAtt(Grounder):
     def compute_loss(
         self, photos: list[Features], texts: list[Features], samples: Sequence[DetDataSample]
     ) -> Features:
-        return self.head.loss(_joined(photos), _joined(texts), Batch(samples))
-
-
-def _joined(parts: Sequence[Features]) -> Features:
-    return {key: torch.cat([part[key] for part in parts]) for key in parts[0]}
+        return self.head.loss(concatenate(photos), concatenate(texts), Batch(samples))

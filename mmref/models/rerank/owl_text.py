@@ -11,7 +11,7 @@ from torch import Tensor
 
 from mmref.core.records import Record
 from mmref.core.subwords import Subwords
-from mmref.core.words import MAX_CHARACTERS, Vocabulary, extend_vocabulary
+from mmref.core.words import MAX_CHARACTERS, Vocabulary, extend_vocabulary, pad_tokens
 from mmref.models.layers.tower import Tower
 from mmref.models.rerank.owl_tower import fetch, load_owlvit
 from mmref.models.text.base import EncodedText, TextEncoder
@@ -114,10 +114,11 @@ class OwlTextEncoder(TextEncoder):
         unknown = sorted(
             (key for key in dict.fromkeys(keys) if key not in self.remembered), key=len
         )
-        for length, group in groupby(unknown, len):
-            rows = tokens.new_tensor(list(group))
+        # Each pass reads all the weights, so texts of about the same length share one.
+        for _, alike in groupby(unknown, lambda key: -(-len(key) // 4)):
+            group = list(alike)
+            rows, mask = (torch.from_numpy(x).to(tokens.device) for x in pad_tokens(group, 0))
             with torch.no_grad(), torch.autocast(rows.device.type, enabled=False):
-                vectors = self.tower(rows, rows.new_full([len(rows)], length - 1)).half()
-            fresh.update(zip(map(tuple, rows.tolist()), vectors, strict=True))
+                fresh.update(zip(group, self.tower(rows, mask.sum(1) - 1).half(), strict=True))
         vectors = [fresh[key] if key in fresh else self.remembered[key] for key in keys]
         return torch.stack(vectors).float()
