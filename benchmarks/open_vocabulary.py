@@ -13,7 +13,7 @@ import csv
 from pathlib import Path
 
 import mmref.plugin  # noqa: F401
-from mmref.engine.config import choose_data, load_config
+from mmref.engine.config import choose_data, load_config, set_epochs
 from mmref.engine.training import train
 from mmref.inference.evaluation import load_records
 
@@ -47,6 +47,7 @@ def main() -> None:
     config.model.stage.names = [name for name in names if name not in args.categories]
     config.update(work_dir=str(args.work_dir), init_model=None)
     config.optim_wrapper.optimizer.lr = 1.5e-3
+    set_epochs(config, 4)
     train(config)
 
 

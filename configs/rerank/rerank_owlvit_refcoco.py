@@ -22,12 +22,12 @@ train_dataloader = dict(batch_size=8, num_workers=0)
 auto_scale_lr = dict(enable=False, base_batch_size=8)
 optim_wrapper = dict(
     type="OptimWrapper",
-    optimizer=dict(type="AdamW", lr=6e-4, weight_decay=0.05, fused=True),
+    optimizer=dict(type="AdamW", lr=8e-4, weight_decay=0.05, fused=True),
     paramwise_cfg=dict(custom_keys=dict(calibration=dict(lr_mult=10, decay_mult=0))),
     clip_grad=dict(max_norm=2),
 )
 param_scheduler = [
-    dict(type="LinearLR", start_factor=0.05, end=0.2),
-    dict(type="CosineAnnealingLR", begin=0.2, end=4, eta_min_ratio=0.02),
+    dict(type="LinearLR", start_factor=0.05, end=0.4),
+    dict(type="CosineAnnealingLR", begin=0.4, end=8, eta_min_ratio=0.02),
 ]
-train_cfg = dict(type="ResumableTrainLoop", max_epochs=4, val_interval=4)
+train_cfg = dict(type="ResumableTrainLoop", max_epochs=8, val_interval=4)

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 
 import pytest
@@ -9,9 +10,15 @@ from PIL import Image
 import mmref
 from mmref import MMRefError
 from mmref.cli.main import main
+from mmref.core.folder import locate
+from mmref.engine.config import drop_pretrained, load_config
+from mmref.engine.learned import inherit_learned
+from mmref.engine.stored import build_model, read_model
 from mmref.inference.benchmark import sample_photo
 from tests.inference.test_export import assert_same_answers
 from tests.small_owlvit import save_small_owlvit
+
+_IN_A_TOWER = re.compile(r"\.(tower|cells|detections|backbone)\.")
 
 
 @pytest.fixture(scope="module")
@@ -80,7 +87,7 @@ def test_the_towers_are_named_not_stored_and_can_come_from_a_folder(
     towers, tuned, noise, tmp_path, monkeypatch
 ):
     stored = safetensors.torch.load_file(tuned / "model/model.safetensors")
-    assert not [key for key in stored if ".network." in key or "_head." in key]
+    assert not [key for key in stored if _IN_A_TOWER.search(key)]
     expected = mmref.load(tuned).ground(noise, "cup")
     monkeypatch.setenv("MMREF_OWLVIT", str(tmp_path / "copy"))
     with pytest.raises(MMRefError, match="MMREF_OWLVIT"):
@@ -101,3 +108,18 @@ def test_it_exports(run, tuned, noise, tmp_path):
     models = [mmref.load(folder, exact=True, device="cpu") for folder in (tmp_path, tuned)]
     assert_same_answers(*models, noise)
     assert models[0].ground(Image.new("RGB", (1, 1)), "cup")[0].box == (0, 0, 1, 1)
+
+
+@pytest.mark.parametrize(
+    ("name", "config"), [(None, "rerank_owlvit_refcoco"), ("realtime", "rerank_realtime_refcoco")]
+)
+def test_the_bundled_models_are_their_configs(name, config):
+    """The towers are not fetched here; the rest of the model is checked against its weights."""
+    stored, recipe = read_model(locate(name)), load_config(config)
+    expected = inherit_learned(recipe.model, stored.description["model"])
+    assert stored.description["model"] == json.loads(json.dumps(expected))
+    recipe.model = expected
+    drop_pretrained(recipe)
+    wanted = build_model(recipe.model).state_dict()
+    shapes = {key: value.shape for key, value in wanted.items() if not _IN_A_TOWER.search(key)}
+    assert {key: value.shape for key, value in stored.weights.items()} == shapes
