@@ -5,7 +5,7 @@ _base_ = ["./rerank_owlvit_refcoco.py"]
 model = dict(
     text_encoder=dict(sentences=False),
     stage=dict(imagines=True, pool=12),
-    head=dict(dropout=0.05),
+    head=dict(dropout=0.05, refines=False),
 )
 init_model = None
 

@@ -11,7 +11,7 @@ model = dict(
         revision="cbc355fb364588351c5d51c7f74465e8e7ec6f72",
     ),
     stage=dict(type="OwlStage", pool=64),
-    head=dict(type="RerankHead", channels=128, layers=2, dropout=0.15),
+    head=dict(type="RerankHead", channels=128, layers=2, dropout=0.15, refines=True),
     shortlist=16,
     calibration_share=0.1,
 )

@@ -72,7 +72,7 @@ def test_a_missing_split_lists_the_choices(root):
 
 
 def test_joint_training_leaves_out_what_any_set_holds_out(root, log):
-    assert ids(root, "train", training=True) == [1, 3, 1]
+    assert ids(root, "train", training=True) == [1, 3]  # The sets share photo 1's sample.
     assert "Left out 2 training photos" in log[0]
     assert ids(root, "train") == [1, 2, 3, 1, 5]
 
@@ -176,3 +176,22 @@ def test_coco_for_pretraining_needs_all_three_sets_and_drops_their_held_out_phot
         CocoWithoutHeldOut(**options)
     write_refer_set(root, "refcoco+", "unc", {"val": [8]})
     assert [photo["img_id"] for photo in CocoWithoutHeldOut(**options)] == [1, 3, 9]
+
+
+def test_sets_that_share_a_sample_keep_all_their_expressions(root):
+    def mentions_of_first_photo(training):
+        records = ExpressionDataset(root, "train", training=training).records()
+        return [
+            (text, record.boxes[target].tolist())
+            for record in records
+            if record.image_id == 1
+            for text, target in zip(record.texts, record.targets, strict=True)
+        ]
+
+    assert mentions_of_first_photo(True) == mentions_of_first_photo(False)
+
+
+def test_further_data_can_hold_photos_out(root):
+    options = {"sets": ["refcoco"], "training": True}
+    assert ids(root, "train", **options) == [1, 2, 3]
+    assert ids(root, "train", **options, held_out_by=[root]) == [1, 3]

@@ -232,7 +232,11 @@ def test_mmdetections_own_scripts_run_our_config(scene, tmp_path):
     options = ["--work-dir", tmp_path, "--cfg-options", "data.train=8", "data.val=2"]
     launch(sys.executable, tools / "train.py", config, *options, "train_cfg.max_epochs=2")
     assert mmref.load(tmp_path).ground(scene, "the circle")[0].box
-    log = launch(sys.executable, tools / "test.py", config, tmp_path / "epoch_2.pth", *options)
+    # The test script imports mmcv's operators before it reads a config, so the plug-in goes first.
+    script = (
+        f"import mmref.plugin, runpy; runpy.run_path({str(tools / 'test.py')!r}, None, '__main__')"
+    )
+    log = launch(sys.executable, "-c", script, config, tmp_path / "epoch_2.pth", *options)
     assert "precision@0.5" in log
 
 

@@ -96,6 +96,7 @@ class RerankHead(nn.Module):
         appearance_channels, evidence_channels: The stage's.
         word_channels: The text encoder's.
         dropout: On the words and the appearance, which are what a small data set is memorised by.
+        refines: Also correct the boxes, which a frozen stage cannot learn to do itself.
     """
 
     def __init__(
@@ -107,6 +108,7 @@ class RerankHead(nn.Module):
         layers: int = 2,
         heads: int = 4,
         dropout: float = 0.0,
+        refines: bool = False,
     ) -> None:
         super().__init__()
         self.dropout = nn.Dropout(dropout)
@@ -122,14 +124,20 @@ class RerankHead(nn.Module):
         )
         self.judge = nn.Sequential(nn.LayerNorm(channels), nn.Linear(channels, 1))
         self.trust = nn.Parameter(torch.zeros(()))  # In the stage's own ranking.
+        self.refine = (
+            nn.Sequential(nn.LayerNorm(channels), _silent(channels, 4)) if refines else None
+        )
 
     def encode_photo(self, photo: Features, window: Tensor) -> Features:
-        """`layout` (P, 4), the boxes in fractions of the photo, and their `tokens` (P, C)."""
+        """The pool's `layout` (P, 4) in fractions of the photo, `tokens` (P, C), and `boxes`."""
         corner, size = window[:2], window[2:] - window[:2]
         layout = ((photo["boxes"] - corner.repeat(2)) / size.repeat(2)).clamp(0, 1)
         sureness = (photo["objectness"][:, None].clamp(min=-8) + 3) / 2
         tokens = self.place(torch.cat([describe_boxes(layout), sureness], 1))
-        return {"layout": layout, "tokens": tokens + self.see(self.dropout(photo["appearance"]))}
+        tokens, boxes = tokens + self.see(self.dropout(photo["appearance"])), photo["boxes"]
+        if self.refine is not None:
+            boxes = boxes + 0.05 * self.refine(tokens) * (boxes[:, 2:] - boxes[:, :2]).repeat(1, 2)
+        return {"layout": layout, "tokens": tokens, "boxes": boxes}
 
     def encode_texts(self, text: EncodedText) -> Features:
         words = self.dropout(self.embed(text.words))

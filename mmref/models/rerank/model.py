@@ -159,11 +159,14 @@ class Reranker(Grounder):
             set_aside += [is_set_aside(sample.img_path, self.calibration_share)] * len(truth[-1])
         listed = concatenate(list(map(self.list_candidates, photos, asked)))
         logits, boxes = self.head(listed, concatenate(asked)), torch.cat(truth)
-        ious = overlaps(listed["boxes"], boxes[:, None])[0].nan_to_num(0.0)
+        ious = overlaps(listed["boxes"].detach(), boxes[:, None])[0].nan_to_num(0.0)
         aside = torch.tensor(set_aside, device=logits.device)
 
         # The better a box overlaps, the more it should be chosen; with no hit, "none" should.
         wanted = torch.where(ious >= _HIT_IOU, ious**4, 0.0)
+        sizes = (boxes[:, 2:] - boxes[:, :2]).repeat(1, 2).nan_to_num(1.0).clamp(min=1)
+        errors = ((listed["boxes"] - boxes.nan_to_num(0.0)[:, None]) / sizes[:, None]).abs().sum(2)
+        misplacement = (errors * F.normalize(wanted, 1)).sum(1)
         wanted = torch.cat([wanted, wanted.sum(1, keepdim=True) == 0], 1)
         ranking = F.cross_entropy(F.pad(logits, (0, 1)), F.normalize(wanted, 1), reduction="none")
 
@@ -176,6 +179,7 @@ class Reranker(Grounder):
         return {
             **self.stage.loss(photos, texts, samples),
             "loss_rank": (ranking * ~aside).sum(),
+            "loss_box": (misplacement * ~aside).sum(),  # Constant, unless the head refines boxes.
             "loss_calibration": (surprise * calibrates).sum(),
         }
 
