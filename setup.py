@@ -48,7 +48,7 @@ setup(
             "pandas",
             "ruff",
             "mypy",
-            "import-linter",
+            "import-linter>=2.18",
         ],
     },
     entry_points={"console_scripts": ["mmref = mmref.cli.main:main"]},

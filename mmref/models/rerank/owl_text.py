@@ -93,7 +93,7 @@ class OwlTextEncoder(TextEncoder):
         sentence = self.embed_sentences(tokens, mask) if self.reads_sentences else 0 * states[:, 0]
         # All states share a large part, which is that of the first token, the start mark.
         parts = self.tower.network.embeddings.token_embedding(tokens), states - states[:, :1]
-        words = sum(F.layer_norm(part, part.shape[2:]) for part in parts)
+        words = F.layer_norm(torch.stack(parts), [self.word_channels]).sum(0)
         return EncodedText(words, states, sentence, mask)
 
     def embed_sentences(self, tokens: Tensor, mask: Tensor) -> Tensor:
