@@ -29,6 +29,7 @@ setup(
         "torchvision",
         "timm>=1.0",
         "transformers>=5",
+        "tokenizers<1",  # Version 1 has another interface.
         "pycocotools",
         "safetensors",
         "numpy>=2",

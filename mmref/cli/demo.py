@@ -66,8 +66,8 @@ def run(args: argparse.Namespace) -> None:
     for kind, part in {**kinds, "all": rows}.items():
         print(f"  {kind:<10} {summarise(part)['precision@0.5']:6.1%} of {len(part):,} expressions")
 
-    # One expression of each kind, from four scenes, chosen without looking at the answers.
-    shown = [part[10 * number] for number, part in enumerate(kinds.values())]
+    # One expression of each kind, each from another scene.
+    shown = [part[10 * number] for number, part in enumerate(kinds.values(), 1)]
     panels = []
     for row in shown:
         photo, text = read_photo(row["image"]), row["text"]

@@ -53,7 +53,8 @@ def draw_answers(
 def _heat_view(photo: Image.Image, heat: np.ndarray, box: np.ndarray) -> Image.Image:
     left, top, right, bottom = box.round().astype(int).tolist()
     levels = Image.new("F", photo.size)
-    stretched = Image.fromarray((heat / max(heat.max(), 1e-6)).astype(np.float32)).resize(
+    brightest = max(heat.max(), 0.5)  # What the model doubts stays dim.
+    stretched = Image.fromarray((heat / brightest).astype(np.float32)).resize(
         (max(1, right - left), max(1, bottom - top)), Image.Resampling.BILINEAR
     )
     levels.paste(stretched, (left, top))
