@@ -58,8 +58,10 @@ class Outcome(NamedTuple):
 
 
 @pytest.fixture
-def run(capfd):
+def run(capfd, monkeypatch):
     """Run a command in this process."""
+    # MMEngine's current logger may be an earlier test's, whose captured stream is closed.
+    monkeypatch.setattr("logging.raiseExceptions", False)
 
     def command(*arguments):
         capfd.readouterr()

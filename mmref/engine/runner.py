@@ -4,6 +4,7 @@ Configs select it with `runner_type`, so MMDetection's own tools use it too.
 """
 
 import copy
+import itertools
 import json
 import logging
 import re
@@ -47,6 +48,7 @@ from mmref.engine.stored import (
 )
 from mmref.engine.weights import load_exactly, start_from
 
+_RUN_NUMBERS = itertools.count(1)
 # What MMEngine says about its own internals, or once for every parameter.
 _CHATTER = re.compile(
     r'"FileClient"|"HardDiskBackend"|^Exp name|^paramwise_options|is skipped since'
@@ -65,6 +67,10 @@ class GroundingRunner(Runner):
     def from_cfg(cls, cfg: Config) -> "GroundingRunner":
         completed = copy.deepcopy(cfg)
         complete_loaders(completed)
+        # In one process, runs of the same name and second would share the first one's log.
+        if (number := next(_RUN_NUMBERS)) > 1:
+            name = cfg.get("experiment_name") or Path(cfg.filename or "run").stem
+            completed.experiment_name = f"{name}_{number}"
         runner = super().from_cfg(completed)
         runner.given_config = cfg
         runner.console.removeFilter(_is_warning)

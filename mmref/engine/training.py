@@ -56,7 +56,6 @@ def _detector_config(config: Config) -> Config:
     first.merge_from_dict(config.detector_training)
     first.model.trains = "detector"
     first.work_dir = str(Path(config.work_dir, DETECTOR_FOLDER))
-    first.experiment_name = DETECTOR_FOLDER  # Runs of one name and second would share a log.
     epochs = config.train_cfg.max_epochs
     stretch = epochs / (config.get("schedule_epochs") or epochs)
     set_epochs(first, max(1, round(first.train_cfg.max_epochs * stretch)))
