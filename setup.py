@@ -8,6 +8,7 @@ VERSION = re.findall(r'__version__ = "(.+)"', (ROOT / "mmref/__init__.py").read_
 CONFIG_PACKAGES = [f"mmref.configs.{name}" for name in find_namespace_packages("configs")]
 EXPORT = ["onnx", "onnxscript", "onnxruntime>=1.26"]
 OPENVINO = ["openvino>=2026.0"]
+SERVE = ["fastapi>=0.115", "fastapi-offline", "uvicorn", "python-multipart>=0.0.18", "cachetools"]
 
 setup(
     name="mmref",
@@ -19,7 +20,7 @@ setup(
     python_requires=">=3.11",
     packages=[*find_packages(include=["mmref", "mmref.*"]), "mmref.configs", *CONFIG_PACKAGES],
     package_dir={"mmref.configs": "configs"},
-    package_data={"mmref": ["weights/*/*"]},
+    package_data={"mmref": ["weights/*/*", "serve/page/*"]},
     install_requires=[
         # These three are no longer released; mmref.compat is written for exactly these versions.
         "mmengine==0.10.7",
@@ -41,14 +42,20 @@ setup(
     extras_require={
         "export": EXPORT,
         "openvino": OPENVINO,
+        "serve": SERVE,
         "dev": [
             *EXPORT,
             *OPENVINO,
+            *SERVE,
             "pytest",
             "hypothesis",
             "pandas",
+            "httpx",
+            "playwright",
+            "psutil",
             "ruff",
             "mypy",
+            "types-cachetools",
             "import-linter>=2.18",
         ],
     },

@@ -1,9 +1,11 @@
 """The plain table, a row for each expression: CSV, TSV, JSON Lines or Parquet."""
 
 import csv
+import io
 import itertools
 import math
 import posixpath
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,6 +14,7 @@ from mmref.core.errors import MMRefError
 from mmref.datasets.readers.drafts import (
     UNSPLIT,
     Annotations,
+    Box,
     Collector,
     Finding,
     read_box,
@@ -24,6 +27,10 @@ CORNERS = ("x1", "y1", "x2", "y2")
 SIZED = ("x", "y", "w", "h")
 COLUMNS = frozenset({"image", "text", "category", "split", *CORNERS, *SIZED})
 HEADER_WITHIN_LINES = 50
+
+# Before a text that a spreadsheet would run. The space keeps "'+' key" an ordinary text.
+_GUARD = "' "
+_FORMULA = re.compile(rf"(?:{_GUARD}|\s)*[=+\-@\t\r]")
 
 # Each row's number, and its cells by column name or else the reason why it has none.
 Rows = Iterable[tuple[int, dict[str, Any] | MMRefError]]
@@ -70,6 +77,25 @@ def read_parquet(file: Path) -> Annotations:
             return _read_rows(file, list(map(_column_name, names)), rows)
     except (OSError, pyarrow.ArrowException) as error:
         raise MMRefError(f"Cannot read {file} as Parquet: {error} Write it again.") from error
+
+
+def format_table(rows: Iterable[tuple[str, str, Box]]) -> bytes:
+    """A CSV file of (image, text, corners) rows, whose texts no spreadsheet takes for formulas."""
+    table = io.StringIO()
+    csv.writer(table).writerow(["image", "text", *CORNERS])
+    csv.writer(table, quoting=csv.QUOTE_NONNUMERIC).writerows(
+        [image, _guarded(text), *box] for image, text, box in rows
+    )
+    content = table.getvalue()
+    return content.encode("utf-8" if content.isascii() else "utf-8-sig")  # Excel needs the mark.
+
+
+def _guarded(text: str) -> str:
+    return _GUARD + text if _FORMULA.match(text) else text
+
+
+def _unguarded(text: str) -> str:
+    return text.removeprefix(_GUARD) if _FORMULA.match(text) else text
 
 
 def _column_name(cell: str) -> str:
@@ -158,7 +184,7 @@ def _read_rows(
         if isinstance(cells, MMRefError):
             collector.reject(row, None, cells)
             continue
-        name, text = _text(cells.get("image")), _text(cells.get("text"))
+        name, text = _text(cells.get("image")), _unguarded(_text(cells.get("text")))
         if not name and not text and not any(_text(cells.get(key)) for key in box_columns):
             continue
         if (name.casefold(), text.casefold()) == ("image", "text"):

@@ -1,0 +1,158 @@
+"""The routes."""
+
+import asyncio
+import mimetypes
+import tempfile
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from functools import partial
+from pathlib import Path
+from typing import IO, Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import FileResponse, JSONResponse, StreamingResponse
+from fastapi.staticfiles import StaticFiles
+from fastapi_offline import FastAPIOffline
+from starlette.requests import ClientDisconnect
+
+from mmref import __version__
+from mmref.core.errors import MMRefError
+from mmref.serve import schemas
+from mmref.serve.corrections import write_corrections
+from mmref.serve.fields import read_fields
+from mmref.serve.intake import Intake
+from mmref.serve.limits import MAX_ZIPPED_PHOTOS, MB, BusyError, Limits
+from mmref.serve.service import Service, UnknownPhotoError
+from mmref.serve.worker import Worker
+
+PAGE = Path(__file__).parent / "page"
+_QUICK_EXPRESSIONS = 4
+_STATUSES = {MMRefError: 422, UnknownPhotoError: 404, BusyError: 503, ClientDisconnect: 400}
+_REFUSALS: dict[int | str, dict[str, Any]] = {
+    "4XX": {"model": schemas.Refusal, "description": "The request cannot be used as it is."},
+    503: {"model": schemas.Refusal, "description": "Busy. Try again after `Retry-After` seconds."},
+}
+_CORRECTIONS_FORM = {
+    "type": "object",
+    "required": ["photo", "corrections"],
+    "properties": {
+        "photo": {"type": "array", "items": schemas.FILE_SCHEMA},
+        "corrections": {
+            "type": "string",
+            "description": "A JSON list. Its `photo` counts the photos of this request from 0.",
+            "examples": ['[{"photo": 0, "text": "the left cup", "box": [12, 40, 96, 120]}]'],
+        },
+    },
+}
+
+mimetypes.add_type("text/javascript", ".js")  # Windows may call it plain text.
+
+
+def build_app(service: Service, worker: Worker, name: str, limits: Limits) -> FastAPI:
+    app = FastAPIOffline(
+        title="mmref",
+        summary="Find the object that a sentence refers to.",
+        version=__version__,
+        redoc_url=None,
+        swagger_ui_parameters={"validatorUrl": None},
+        exception_handlers={kind: _refusing(status) for kind, status in _STATUSES.items()},
+    )
+    uploads = Intake(
+        2 * limits.queue,  # As many again as are queued may be on their way.
+        limits.upload_bytes,
+        limits.upload_seconds,
+        "Send a smaller photo, or start the server with a higher --max-upload.",
+    )
+    zips = Intake(2, limits.zip_bytes, limits.upload_seconds, "Send fewer photos at once.")
+
+    @app.post("/ground", **_documented(schemas.Question.model_json_schema(), list[schemas.Answer]))
+    async def ground(request: Request) -> Response:
+        """An answer for each expression, in the order asked, as `mmref predict --json` gives."""
+        with uploads.admit(request) as bounded:
+            question = schemas.validated(schemas.Question, await read_fields(bounded))
+            is_quick = not question.photo and len(question.text) <= _QUICK_EXPRESSIONS
+            return await _reply(request, worker.submit(partial(service.ground, question), is_quick))
+
+    @app.post("/photos", **_documented(schemas.PhotoUpload.model_json_schema(), schemas.KeptPhoto))
+    async def keep_photo(request: Request) -> Response:
+        """Encode a photo once, to ask about by its id. `/ground` gives 404 once it is forgotten."""
+        with uploads.admit(request) as bounded:
+            upload = schemas.validated(schemas.PhotoUpload, await read_fields(bounded))
+            return await _reply(request, worker.submit(partial(service.keep, upload)))
+
+    @app.post("/corrections", response_class=_Zip, **_documented(_CORRECTIONS_FORM))
+    async def zip_corrections(request: Request) -> Response:
+        """A zip of these photos and a plain table of these boxes. The server keeps nothing."""
+        with zips.admit(request) as bounded:
+            async with bounded.form(max_files=MAX_ZIPPED_PHOTOS + 1, max_fields=10) as form:
+                file = tempfile.TemporaryFile()  # noqa: SIM115  # The reply closes it.
+                try:
+                    await run_in_threadpool(write_corrections, form, limits.upload_bytes, file)
+                except BaseException:
+                    file.close()
+                    raise
+        disposition = {"Content-Disposition": 'attachment; filename="corrections.zip"'}
+        return _Zip(_chunks(file), headers=disposition)
+
+    @app.get("/health")
+    async def health() -> schemas.Health:
+        """Answers at once, however busy the model is."""
+        return schemas.Health(
+            status="ok",
+            version=__version__,
+            model=name,
+            backend=service.model.backend.name,
+            waiting=worker.waiting,
+        )
+
+    @app.get("/", include_in_schema=False)
+    async def page() -> Response:
+        return FileResponse(PAGE / "index.html")
+
+    app.mount("/page", StaticFiles(directory=PAGE))
+    return app
+
+
+class _Zip(StreamingResponse):
+    media_type = "application/zip"
+
+
+def _chunks(file: IO[bytes]) -> Iterator[bytes]:
+    with file:
+        file.seek(0)
+        yield from iter(partial(file.read, MB), b"")
+
+
+async def _reply(request: Request, job: Future) -> Response:
+    """The job's result. A client that leaves gives up its place in the queue."""
+    result, leaving = asyncio.wrap_future(job), asyncio.ensure_future(request.receive())
+    try:
+        await asyncio.wait([result, leaving], return_when=asyncio.FIRST_COMPLETED)
+        if not result.done():
+            raise ClientDisconnect
+        return JSONResponse(result.result())
+    finally:
+        result.cancel()
+        leaving.cancel()
+
+
+def _refusing(status: int) -> Callable:
+    async def refuse(request: Request, error: Exception) -> Response:
+        headers = {"Retry-After": "1"} if status == 503 else None
+        return JSONResponse({"detail": str(error)}, status, headers)
+
+    return refuse
+
+
+def _documented(form: dict, reply: Any = None) -> dict[str, Any]:
+    """A route's options for OpenAPI. Routes read their own bodies, to bound them as they come."""
+    lists = [name for name, field in form["properties"].items() if field["type"] == "array"]
+    body = {"schema": form, "encoding": {name: {"explode": True} for name in lists}}
+    return {
+        "response_model": reply,
+        "responses": _REFUSALS,
+        "openapi_extra": {
+            "requestBody": {"required": True, "content": {"multipart/form-data": body}}
+        },
+    }

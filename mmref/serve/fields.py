@@ -1,0 +1,97 @@
+"""The fields of a request, from a form, JSON, the query string or a bare photo."""
+
+import json
+from typing import Any
+from urllib.parse import parse_qsl
+
+from starlette.datastructures import UploadFile
+from starlette.requests import Request
+
+from mmref.core.errors import MMRefError
+from mmref.serve.schemas import SentFile
+
+_TEXT_NAMES = ("text", "expression", "sentence", "phrase", "prompt", "query", "queries", "q")
+_NAMES = {
+    **{name + plural: "text" for name in _TEXT_NAMES for plural in ("", "s")},
+    **dict.fromkeys(("image", "img", "file", "picture", "url", "path"), "photo"),
+    **dict.fromkeys(("image_url", "image_path", "photo_url", "photo_path"), "photo"),
+    "image_id": "photo_id",
+    "id": "photo_id",
+    "topk": "top_k",
+    "minscore": "min_score",
+}
+_OPTIONS = ("photo_id", "top_k", "min_score", "heat", "preview")
+_MAX_FIELDS = 1000
+
+Pairs = list[tuple[str, Any]]
+
+
+async def read_fields(request: Request) -> dict[str, Any]:
+    """Values by their usual names. `text` is a list, and the rest are given once."""
+    fields: dict[str, Any] = {}
+    for name, value in _from_form(request.query_params.multi_items()) + await _from_body(request):
+        if name == "text":
+            fields.setdefault(name, []).extend(value if isinstance(value, list) else [value])
+        elif value is None or value == "":  # As a form's blank fields are sent.
+            continue
+        elif name in fields:
+            raise MMRefError(f"The field {name[:50]!r} is given twice. Send one in a request.")
+        else:
+            fields[name] = value
+    return fields
+
+
+def parse_json(text: str | bytes) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise MMRefError(f"The JSON cannot be read: {error}.") from None
+
+
+async def _from_body(request: Request) -> Pairs:
+    kind = request.headers.get("content-type", "").partition(";")[0].strip().lower()
+    if kind == "multipart/form-data":
+        async with request.form(max_fields=_MAX_FIELDS) as form:
+            return _from_form([await _read_part(*part) for part in form.multi_items()])
+    body = await request.body()
+    # curl calls any body a form unless told otherwise, so the content has to decide.
+    if kind == "application/json" or body.startswith(b"{"):
+        entries = parse_json(body)
+        if not isinstance(entries, dict):
+            raise MMRefError('The JSON must be an object, as in {"photo_id": ..., "text": ...}.')
+        return [(_usual_name(name), value) for name, value in entries.items()]
+    if kind == "application/x-www-form-urlencoded" and b"=" in body[:50] and b"\0" not in body:
+        try:
+            return _from_form(parse_qsl(body.decode(), True, max_num_fields=_MAX_FIELDS))
+        except ValueError as error:
+            raise MMRefError(f"The form cannot be read: {error}.") from None
+    return [("photo", SentFile("", body))] if body else []
+
+
+async def _read_part(name: str, part: UploadFile | str) -> tuple[str, Any]:
+    if isinstance(part, str):
+        return name, part
+    content = await part.read()
+    if _usual_name(name) not in ("text", *_OPTIONS):
+        return "photo", SentFile(part.filename or "", content) if part.filename or content else None
+    try:  # `requests` sends all that is in `files=` as files.
+        return name, content.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise MMRefError(f"The field {name[:50]!r} is not UTF-8 text.") from None
+
+
+def _from_form(pairs: Pairs) -> Pairs:
+    named = ((_usual_name(name), value) for name, value in pairs)
+    return [(name, _expressions(value) if name == "text" else value) for name, value in named]
+
+
+def _usual_name(name: str) -> str:
+    name = name.lower().replace("-", "_").removesuffix("[]")
+    return _NAMES.get(name, name)
+
+
+def _expressions(value: str) -> list:
+    """A form's field holds one expression, one on each line, or a JSON list of them."""
+    if value.lstrip().startswith('["'):
+        return parse_json(value)
+    return [line for line in value.splitlines() if line.strip()] or [value]

@@ -1,0 +1,152 @@
+"""What requests and replies hold. The OpenAPI schema is made from these."""
+
+import reprlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Annotated, Any, Self, TypeVar
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    FiniteFloat,
+    PlainValidator,
+    ValidationError,
+    WithJsonSchema,
+    model_validator,
+)
+from pydantic.json_schema import SkipJsonSchema
+
+from mmref.core.errors import MMRefError
+from mmref.core.words import split_words
+from mmref.serve.limits import MAX_EXPRESSIONS, MAX_TOP_K
+
+HOW_TO_UPLOAD = "Send the file itself, as in curl -F photo=@table.jpg"
+Schema = TypeVar("Schema", bound=BaseModel)
+
+
+@dataclass(frozen=True)
+class SentFile:
+    name: str
+    content: bytes
+
+    @contextmanager
+    def named_in_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except MMRefError as error:
+            name = repr(self.name[-100:]) if self.name else "that was sent"
+            raise MMRefError(str(error).replace("given as bytes", name)) from None
+
+
+def _must_be_file(value: Any) -> SentFile:
+    if not isinstance(value, SentFile):
+        raise MMRefError(f"The server reads no path or URL. {HOW_TO_UPLOAD}.")
+    return value
+
+
+def _must_have_words(text: str) -> str:
+    split_words(text)
+    return text
+
+
+FILE_SCHEMA = {"type": "string", "format": "binary"}
+PhotoFile = Annotated[SentFile, PlainValidator(_must_be_file), WithJsonSchema(FILE_SCHEMA)]
+Expression = Annotated[str, AfterValidator(_must_have_words)]
+Box = Annotated[
+    tuple[FiniteFloat, FiniteFloat, FiniteFloat, FiniteFloat],
+    Field(description="x1, y1, x2, y2 in the pixels of the photo as a viewer shows it."),
+]
+Absent = SkipJsonSchema[None]
+
+
+class Sent(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+
+class Question(Sent):
+    photo: PhotoFile | Absent = Field(None, description="The photo, unless `photo_id` is given.")
+    photo_id: str | Absent = Field(None, description="From `POST /photos`.", examples=[""])
+    text: list[Expression] = Field(
+        min_length=1,
+        max_length=MAX_EXPRESSIONS,
+        description="An expression. Repeat the field for several.",
+        examples=[["the left cup"]],
+    )
+    top_k: Annotated[int, Field(ge=1, le=MAX_TOP_K)] | Absent = Field(
+        None, description="Add `others`: up to `top_k` - 1 further objects, best first."
+    )
+    min_score: FiniteFloat = Field(0, description="Give no box that scores less.")
+    heat: bool = Field(False, description="Add `heat` and `heat_box`.")
+
+    @model_validator(mode="after")
+    def _has_one_photo(self) -> Self:
+        if self.photo and self.photo_id:
+            raise MMRefError("Give a photo or a photo_id, not both.")
+        if not self.photo and not self.photo_id:
+            raise MMRefError(f"There is no photo. {HOW_TO_UPLOAD}, or give a photo_id.")
+        return self
+
+
+class PhotoUpload(Sent):
+    photo: PhotoFile
+    preview: bool = Field(False, description="Add `preview`.")
+
+
+class Correction(Sent):
+    photo: int = Field(ge=0, description="Which of the photos, counting from 0.")
+    text: Expression
+    box: Box
+
+
+class Candidate(BaseModel):
+    box: Box
+    score: float
+
+
+class Answer(BaseModel):
+    text: str
+    box: Box | None = Field(description="Null if nothing scores `min_score`.")
+    score: float
+    others: list[Candidate] = Field([], description="With `top_k`.")
+    unknown_words: list[str] = Field([], description="If the model never saw some of the words.")
+    heat: list[list[float]] | None = Field(None, description="With `heat`: rows of 0 to 1.")
+    heat_box: Box | None = Field(None, description="What `heat` covers; it may overhang the photo.")
+
+
+class KeptPhoto(BaseModel):
+    photo_id: str
+    width: int
+    height: int
+    preview: str | None = Field(None, description="The photo as the model reads it, as a data URL.")
+
+
+class Health(BaseModel):
+    status: str
+    version: str
+    model: str
+    backend: str
+    waiting: int = Field(description="Requests in the model's queues.")
+
+
+class Refusal(BaseModel):
+    detail: str = Field(description="The cause, and how to mend it.")
+
+
+def validated(schema: type[Schema], fields: Any) -> Schema:
+    """`fields` as `schema`, or else an error that tells their first fault in a sentence."""
+    try:
+        return schema.model_validate(fields)
+    except ValidationError as error:
+        # A misspelt field is also a missing one, and the spelling is the cause.
+        fault = min(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
+    name = next(map(str, fault["loc"]), "entry")[:50]
+    if fault["type"] == "value_error":
+        raise MMRefError(str(fault["ctx"]["error"]))
+    if fault["type"] == "extra_forbidden":
+        raise MMRefError(f"There is no field {name!r}. Use {', '.join(schema.model_fields)}.")
+    if fault["type"] == "missing" and len(fault["loc"]) == 1:
+        raise MMRefError(f"The field {name!r} is missing. See /docs.")
+    raise MMRefError(f"Cannot use {reprlib.repr(fault['input'])} as {name}. {fault['msg']}.")

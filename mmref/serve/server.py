@@ -1,0 +1,77 @@
+"""Starting and stopping: the model on the caller's thread, and HTTP on another."""
+
+import asyncio
+import logging
+import socket
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import uvicorn
+
+from mmref.inference.predictor import Predictor
+from mmref.serve.app import build_app
+from mmref.serve.guard import Guard
+from mmref.serve.limits import Limits
+from mmref.serve.listener import Listener
+from mmref.serve.service import Service
+from mmref.serve.worker import Worker
+
+_GRACE_SECONDS = 5
+
+
+class Server(uvicorn.Server):
+    """Warm and listening once it is made; it answers during `run`."""
+
+    def __init__(
+        self,
+        model: Predictor,
+        name: str,
+        listener: Listener,
+        limits: Limits,
+        allowed_hosts: Sequence[str] = (),
+    ) -> None:
+        self.listener, self.worker = listener, Worker(limits)
+        service = Service(model, limits.kept_bytes)
+        app = Guard(
+            build_app(service, self.worker, name, limits), listener.is_loopback, allowed_hosts
+        )
+        super().__init__(
+            uvicorn.Config(
+                app,
+                ws="none",
+                lifespan="off",
+                log_level="warning",
+                server_header=False,
+                timeout_graceful_shutdown=_GRACE_SECONDS,
+            )
+        )
+        logging.getLogger("uvicorn.error").addFilter(_is_not_a_cut_off_request)
+        service.warm_up()
+        listener.listen()
+
+    def run(self, sockets: list[socket.socket] | None = None) -> None:
+        """Serve until `stop`. Call it on the thread that loaded the model.
+
+        Each thread that runs torch starts its own pool of threads, and two pools slow each other.
+        """
+        with ThreadPoolExecutor(1, "http") as pool:
+            http = pool.submit(super().run, [self.listener.socket])
+            http.add_done_callback(lambda _: self.worker.close())
+            try:
+                self.worker.run()
+            finally:
+                self.stop()
+        http.result()
+
+    def stop(self) -> None:
+        """Safe in any thread, and in a signal handler."""
+        self.should_exit = True
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self.worker.close()
+        await super().shutdown(sockets)
+
+
+def _is_not_a_cut_off_request(record: logging.LogRecord) -> bool:
+    """A request that outlasts the grace is cancelled, which is worth no traceback."""
+    return not (record.exc_info and record.exc_info[0] is asyncio.CancelledError)

@@ -1,0 +1,71 @@
+"""What the server asks of the model. All of it runs on the worker's thread."""
+
+import base64
+import hashlib
+import io
+
+from cachetools import LRUCache
+from PIL import Image
+
+from mmref.core.errors import MMRefError
+from mmref.core.photos import read_photo
+from mmref.inference.predictor import EncodedPhoto, Predictor
+from mmref.serve.schemas import PhotoUpload, Question
+
+_PREVIEW_SIDE = 1600
+_ENTRY_BYTES = 2**16  # Counted for each photo, so that those with no features are bounded too.
+
+
+class UnknownPhotoError(MMRefError):
+    pass
+
+
+class Service:
+    def __init__(self, model: Predictor, kept_bytes: int) -> None:
+        def size(photo: EncodedPhoto) -> int:
+            features = sum(value.nbytes for value in photo.features.values())
+            return min(kept_bytes, _ENTRY_BYTES + features)
+
+        self.model = model
+        self._kept: LRUCache[str, EncodedPhoto] = LRUCache(kept_bytes, size)
+
+    def warm_up(self) -> None:
+        texts = self.model.encode_texts(["the left one"], allow_unknown=True)
+        for _ in range(2):  # A GPU records its graph at the second photo.
+            photo = self.model.encode(Image.linear_gradient("L"))
+            self.model.ground(photo, texts)
+        self.model.explain(photo, texts)
+
+    def keep(self, upload: PhotoUpload) -> dict:
+        with upload.photo.named_in_errors():
+            image = read_photo(upload.photo.content)
+        photo_id = hashlib.sha256(upload.photo.content).hexdigest()[:32]
+        self._kept[photo_id] = self._kept.get(photo_id) or self.model.encode(image)
+        reply = {"photo_id": photo_id, "width": image.width, "height": image.height}
+        return reply | ({"preview": _preview(image)} if upload.preview else {})
+
+    def ground(self, question: Question) -> list[dict]:
+        texts = self.model.encode_texts(question.text)
+        photo = self._photo_of(question)
+        answers = self.model.ground(photo, texts, question.top_k or 1, question.min_score)
+        rows = [answer.to_json(with_others=question.top_k is not None) for answer in answers]
+        if question.heat:
+            for row, why in zip(rows, self.model.explain(photo, texts), strict=True):
+                row["heat"] = None if why.heat is None else why.heat.astype(float).round(3).tolist()
+                row["heat_box"] = why.heat_box
+        return rows
+
+    def _photo_of(self, question: Question) -> EncodedPhoto:
+        if question.photo:
+            with question.photo.named_in_errors():
+                return self.model.encode(question.photo.content)
+        if photo := self._kept.get(question.photo_id or ""):
+            return photo
+        raise UnknownPhotoError("No photo with that id is kept now. Send it to /photos again.")
+
+
+def _preview(image: Image.Image) -> str:
+    file = io.BytesIO()
+    image.thumbnail((_PREVIEW_SIDE, _PREVIEW_SIDE))
+    image.save(file, "JPEG", quality=90, subsampling=0)
+    return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
