@@ -1,7 +1,8 @@
-"""Which of a detector's boxes are candidates, in MAttNet's protocol."""
+"""Which answers are right, and which of a detector's boxes are candidates, as in MAttNet."""
 
 from typing import Any
 
+HIT_IOU = 0.5
 MIN_SCORE = 0.65
 _STEP = 0.1
 _SLACK = 1e-6  # A score that equals a threshold must not fall to rounding.

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-HIT_IOU = 0.5
+from mmref.core.thresholds import HIT_IOU
 
 
 def calibration_error(scores: np.ndarray, hits: np.ndarray, bins: int = 10) -> float:

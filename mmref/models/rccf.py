@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from mmref.core.errors import MMRefError
 from mmref.core.geometry import Frame
 from mmref.models.base import Features, Grounder
+from mmref.models.boxes import target_boxes
 from mmref.models.text.base import TextEncoder
 
 
@@ -37,16 +38,9 @@ def build_parts(
     return parts
 
 
-def target_boxes(sample: DetDataSample) -> Tensor:
-    """(Q, 4): the box of each expression's object."""
-    return sample.gt_instances.bboxes[sample.expressions.targets]
-
-
 @MODELS.register_module()
 class RCCF(Grounder):
     """One stage: the text becomes a filter, and the candidates are the cells of its response."""
-
-    has_fixed_shapes = True
 
     def __init__(self, backbone: dict, head: dict, neck: dict | None = None, **base: Any) -> None:
         super().__init__(**base)

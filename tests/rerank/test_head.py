@@ -6,8 +6,8 @@ import torch
 from torchvision.ops import box_iou
 
 from mmref.core.records import Record
+from mmref.models.boxes import overlaps
 from mmref.models.rerank.appearance import colours_inside, mean_inside
-from mmref.models.rerank.geometry import overlaps
 from mmref.models.rerank.head import CompareCandidates, RerankHead
 from mmref.models.rerank.model import _absent_rows, _consensus, is_set_aside
 from mmref.models.text.base import EncodedText

@@ -5,10 +5,12 @@ import torch.nn.functional as F
 from mmdet.models.utils import gaussian_radius
 from torch import Tensor
 
+from mmref.models.boxes import centres_of
+
 
 def centre_cells(boxes: Tensor, height: int, width: int) -> tuple[Tensor, Tensor]:
     """For boxes (Q, 4) in cells: the (x, y) cell of each centre, and its offset in that cell."""
-    centres = (boxes[:, :2] + boxes[:, 2:]) / 2
+    centres = centres_of(boxes)
     cells = centres.floor().clamp(min=0).minimum(boxes.new_tensor([width - 1, height - 1]))
     return cells.long(), centres - cells
 

@@ -6,6 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from mmref.models.boxes import centres_of, sizes_of
+
 NEIGHBOURS = 5
 BOX_NUMBERS = 5
 _FARTHER_THAN_ANY = 4.0  # Distances are in diagonals of the photo.
@@ -19,17 +21,9 @@ class Neighbours(NamedTuple):
     offsets: Tensor  # (K, 5, 5): `relative_boxes` from the region's centre; 0 in an empty slot.
 
 
-def _centres(boxes: Tensor) -> Tensor:
-    return (boxes[..., :2] + boxes[..., 2:]) / 2
-
-
-def _sizes(boxes: Tensor) -> Tensor:
-    return (boxes[..., 2:] - boxes[..., :2]).clamp(min=1)
-
-
 def relative_boxes(boxes: Tensor, origins: Tensor, units: Tensor) -> Tensor:
     """(..., 5): corners from `origins` and area, in `units` of width and height."""
-    width, height = (_sizes(boxes) / units).unbind(-1)
+    width, height = (sizes_of(boxes, 1) / units).unbind(-1)
     corners = [(corner - origins) / units for corner in boxes.split(2, -1)]
     return torch.cat([*corners, (width * height)[..., None]], -1)
 
@@ -46,8 +40,8 @@ class Layout:
         self, boxes: Tensor, labels: Tensor, windows: Tensor, owners: Tensor | None = None
     ) -> None:
         self.boxes = boxes
-        self.in_photo = relative_boxes(boxes, windows[..., :2], _sizes(windows))
-        centres, diagonals = _centres(boxes), _sizes(windows).norm(dim=-1, keepdim=True)
+        self.in_photo = relative_boxes(boxes, windows[..., :2], sizes_of(windows, 1))
+        centres, diagonals = centres_of(boxes), sizes_of(windows, 1).norm(dim=-1, keepdim=True)
         self._distances = (centres[:, None] - centres).norm(dim=-1) / diagonals
         self._alike = labels[:, None] == labels
         rows = torch.arange(boxes.shape[0], device=boxes.device)
@@ -66,5 +60,5 @@ class Layout:
         ranks, rows = ranks.topk(NEIGHBOURS, largest=False)
         present = ranks < torch.inf
         rows, own = rows * present, self.boxes[:, None]
-        offsets = relative_boxes(self.boxes[rows], _centres(own), _sizes(own))
+        offsets = relative_boxes(self.boxes[rows], centres_of(own), sizes_of(own, 1))
         return Neighbours(rows, present, offsets * present[..., None])

@@ -10,8 +10,9 @@ from torch import Tensor, nn
 
 from mmref.core.geometry import Frame
 from mmref.models.base import Features
+from mmref.models.boxes import centres_of, target_boxes
 from mmref.models.heads.centre_targets import focal_loss
-from mmref.models.rccf import build_parts, target_boxes
+from mmref.models.rccf import build_parts
 from mmref.models.rerank.stage import NO_OBJECT, Stage
 from mmref.models.text.base import EncodedText, TextEncoder
 
@@ -19,8 +20,6 @@ from mmref.models.text.base import EncodedText, TextEncoder
 @MODELS.register_module()
 class CorrelationStage(Stage):
     """Its pool is the `pool` highest peaks of that kernel's response."""
-
-    has_fixed_shapes = True
 
     def __init__(
         self,
@@ -77,7 +76,7 @@ class CorrelationStage(Stage):
         found = []
         for photo, sample in zip(photos, samples, strict=True):
             boxes = sample.gt_instances.bboxes
-            centres = (boxes[:, :2] + boxes[:, 2:]) / 2
+            centres = centres_of(boxes)
             in_view = ((centres >= 0) & (centres <= sample.placement.canvas_size[0])).all(1)
             heat = self.head.targets(boxes[in_view], *photo["inside"].shape).heat
             weight = len(sample.expressions) / len(heat)

@@ -13,12 +13,11 @@ from mmengine.structures import InstanceData
 from torch import Tensor, nn
 
 from mmref.core.records import Record
+from mmref.core.thresholds import HIT_IOU
 from mmref.models.base import Features, Grounder, concatenate, windows_of
-from mmref.models.rccf import target_boxes
-from mmref.models.rerank.geometry import overlaps
+from mmref.models.boxes import overlaps, target_boxes
 from mmref.models.rerank.stage import NO_OBJECT, Stage
 
-_HIT_IOU = 0.5
 _FEWEST_TO_SPARE_FROM = 100
 
 
@@ -69,7 +68,6 @@ class Reranker(Grounder):
             "word_channels": self.text_encoder.word_channels,
         }
         self.head = MODELS.build({**widths, **head})
-        self.has_fixed_shapes = self.stage.has_fixed_shapes
         if self.stage.pixel_statistics:
             self.pixel_mean, self.pixel_std = map(torch.tensor, self.stage.pixel_statistics)
         self.shortlist, self.absent = shortlist, absent
@@ -163,7 +161,7 @@ class Reranker(Grounder):
         aside = torch.tensor(set_aside, device=logits.device)
 
         # The better a box overlaps, the more it should be chosen; with no hit, "none" should.
-        wanted = torch.where(ious >= _HIT_IOU, ious**4, 0.0)
+        wanted = torch.where(ious >= HIT_IOU, ious**4, 0.0)
         sizes = (boxes[:, 2:] - boxes[:, :2]).repeat(1, 2).nan_to_num(1.0).clamp(min=1)
         errors = ((listed["boxes"] - boxes.nan_to_num(0.0)[:, None]) / sizes[:, None]).abs().sum(2)
         misplacement = (errors * F.normalize(wanted, 1)).sum(1)
@@ -171,7 +169,7 @@ class Reranker(Grounder):
         ranking = F.cross_entropy(F.pad(logits, (0, 1)), F.normalize(wanted, 1), reduction="none")
 
         best, choice = _consensus(logits.detach(), listed["layout"]).max(1)
-        is_hit = (ious.gather(1, choice[:, None])[:, 0] >= _HIT_IOU).float()
+        is_hit = (ious.gather(1, choice[:, None])[:, 0] >= HIT_IOU).float()
         surprise = F.binary_cross_entropy_with_logits(
             self._calibrated(best), is_hit, reduction="none"
         )

@@ -14,10 +14,10 @@ from torchvision.ops import box_convert
 from mmref.core.errors import MMRefError
 from mmref.core.geometry import Frame
 from mmref.models.base import Features
+from mmref.models.boxes import overlaps
 from mmref.models.cache import FeatureCache, digest
 from mmref.models.layers.tower import Tower
 from mmref.models.rerank.appearance import COLOUR_CHANNELS, colours_inside, mean_inside
-from mmref.models.rerank.geometry import overlaps
 from mmref.models.rerank.layouts import imagine_pool
 from mmref.models.rerank.owl_text import OwlTextEncoder
 from mmref.models.rerank.stage import NO_OBJECT, Stage

@@ -22,7 +22,6 @@ class Stage(BaseModule, ABC):
 
     appearance_channels: int
     evidence_channels = 1
-    has_fixed_shapes = False  # As in `Grounder`.
     pixel_statistics: tuple[Sequence[float], ...] = ()  # A mean and a deviation that it insists on.
 
     @abstractmethod

@@ -1,0 +1,25 @@
+"""Arithmetic on boxes (..., 4) that every model shares."""
+
+from mmdet.structures import DetDataSample
+from torch import Tensor
+
+
+def centres_of(boxes: Tensor) -> Tensor:
+    return (boxes[..., :2] + boxes[..., 2:]) / 2
+
+
+def sizes_of(boxes: Tensor, least: float = 1e-3) -> Tensor:
+    return (boxes[..., 2:] - boxes[..., :2]).clamp(min=least)
+
+
+def overlaps(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
+    """For boxes that broadcast: their IoU, and the share of `second` that is inside `first`."""
+    sides = first[..., 2:].minimum(second[..., 2:]) - first[..., :2].maximum(second[..., :2])
+    shared = sides[..., 0].clamp(min=0) * sides[..., 1].clamp(min=0)
+    areas = [size[..., 0] * size[..., 1] for size in (sizes_of(first), sizes_of(second))]
+    return shared / (areas[0] + areas[1] - shared), shared / areas[1]
+
+
+def target_boxes(sample: DetDataSample) -> Tensor:
+    """(Q, 4): the box of each expression's object."""
+    return sample.gt_instances.bboxes[sample.expressions.targets]
