@@ -1,61 +1,77 @@
 """On a GPU, one photo costs more in kernel launches than in arithmetic; a graph removes those."""
 
 import threading
-import time
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_leaves, tree_map_only
 
-from mmref.models.base import Features, Grounder
-from mmref.models.layers.deform import DeformConv3x3, deform_conv3x3, torchvision_deform_conv3x3
-
-_WARM_UP_CALLS, _TIMED_CALLS = 3, 5
-
-
-class CapturedEncoder:
-    """`encode_photos` for one canvas of a fixed size, recorded as a CUDA graph and replayed."""
-
-    def __init__(self, model: Grounder, canvas: Tensor, window: Tensor) -> None:
-        self.canvas, self.window, self.lock = canvas.clone(), window.clone(), threading.Lock()
-
-        def encode() -> Features:
-            return model.encode_photos([self.canvas], self.window)[0]
-
-        with torch.cuda.device(canvas.device):
-            side_stream = torch.cuda.Stream()  # Capture needs a warm-up away from the default one.
-            side_stream.wait_stream(torch.cuda.current_stream())
-            with torch.cuda.stream(side_stream):
-                _choose_deformable_kernel(model, encode)
-            torch.cuda.current_stream().wait_stream(side_stream)
-            self.graph = torch.cuda.CUDAGraph()
-            with torch.cuda.graph(
-                self.graph, stream=side_stream, capture_error_mode="thread_local"
-            ):
-                self.features = encode()
-
-    def __call__(self, canvas: Tensor, window: Tensor) -> Features:
-        with self.lock, torch.cuda.device(canvas.device):
-            self.canvas.copy_(canvas)
-            self.window.copy_(window)
-            self.graph.replay()
-            # The next replay overwrites the graph's own outputs, and callers keep encoded photos.
-            return {name: value.clone() for name, value in self.features.items()}
+_MOST_SHAPES = 64  # Inputs of any further shape run without a graph, so that memory is bounded.
+_CALLS_BEFORE_RECORDING = 2  # A one-off prediction never waits for a recording.
+_ONE_AT_A_TIME = threading.RLock()
 
 
-def _choose_deformable_kernel(model: Grounder, encode: Callable[[], Features]) -> None:
-    """Leave `model` with whichever is faster on this GPU; the two give the same results."""
-    layers = [module for module in model.modules() if isinstance(module, DeformConv3x3)]
+class _Recording(NamedTuple):
+    graph: torch.cuda.CUDAGraph
+    inputs: list[Tensor]
+    outputs: Any
 
-    def use_and_time(kernel: Callable[..., Tensor]) -> float:
-        for layer in layers:
-            layer.kernel = kernel
-        for calls in (_WARM_UP_CALLS, _TIMED_CALLS):
-            started = time.perf_counter()
-            for _ in range(calls):
-                encode()
-            torch.cuda.synchronize()
-        return time.perf_counter() - started
 
-    kernels: list[Callable[..., Tensor]] = [deform_conv3x3, torchvision_deform_conv3x3]
-    use_and_time(min(kernels, key=use_and_time))
+class Replayed:
+    """A function of tensors, recorded as a CUDA graph for each shape of input that recurs.
+
+    A function that waits for the GPU to tell it something cannot be recorded, and is just called.
+    """
+
+    def __init__(self, step: Callable[..., Any], device: torch.device) -> None:
+        self.step, self.device = step, device
+        self.stream = torch.cuda.Stream(device)
+        self.pool = torch.cuda.graph_pool_handle()  # Replays take turns, so they can share memory.
+        self.calls: dict[Hashable, int] = {}
+        self.recordings: dict[Hashable, _Recording | None] = {}
+
+    def __call__(self, *inputs: Any) -> Any:
+        leaves = tree_leaves(inputs)
+        shapes = tuple(x.shape if isinstance(x, Tensor) else x for x in leaves)
+        with _ONE_AT_A_TIME, torch.cuda.device(self.device):
+            if shapes in self.calls or len(self.calls) < _MOST_SHAPES:
+                self.calls[shapes] = self.calls.get(shapes, 0) + 1
+                if self.calls[shapes] == _CALLS_BEFORE_RECORDING:
+                    self.recordings[shapes] = self._record(inputs)
+            if (recording := self.recordings.get(shapes)) is None:
+                return self.step(*inputs)
+            torch._foreach_copy_(recording.inputs, [x for x in leaves if isinstance(x, Tensor)])
+            recording.graph.replay()
+            # The next replay overwrites the graph's own outputs, and callers keep what they get.
+            return tree_map_only(Tensor, Tensor.clone, recording.outputs)
+
+    def _record(self, inputs: tuple) -> _Recording | None:
+        inputs = tree_map_only(Tensor, Tensor.clone, inputs)
+        torch.cuda.synchronize()
+        with torch.cuda.stream(self.stream):  # This is also the warm-up that recording needs.
+            waits = _waits_for_the_gpu(lambda: self.step(*inputs))
+        torch.cuda.synchronize()
+        if waits:
+            return None
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.stream(self.stream):  # `torch.cuda.graph` would empty the cache each time.
+            graph.capture_begin(self.pool, capture_error_mode="thread_local")
+            try:
+                outputs = self.step(*inputs)
+            finally:
+                graph.capture_end()
+        return _Recording(graph, [x for x in tree_leaves(inputs) if isinstance(x, Tensor)], outputs)
+
+
+def _waits_for_the_gpu(job: Callable[[], object]) -> bool:
+    mode = torch.cuda.get_sync_debug_mode()
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        torch.cuda.set_sync_debug_mode("warn")
+        try:
+            job()
+        finally:
+            torch.cuda.set_sync_debug_mode(mode)
+    return any("called a synchronizing" in str(warning.message) for warning in caught)

@@ -1,6 +1,7 @@
 """Runs a model's steps in torch."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -9,10 +10,16 @@ from torch import Tensor
 
 from mmref.inference.acceleration import accelerate, fastest_dtype
 from mmref.inference.backend import Regions
-from mmref.inference.cuda import CapturedEncoder
+from mmref.inference.cuda import Replayed
 from mmref.models.base import Features, Grounder
 
 _PIXELS_AT_ONCE = 512 * 512
+
+
+class _Steps(NamedTuple):
+    encode_photos: Callable[..., list[Features]]
+    encode_texts: Callable[..., Features]
+    match: Callable[..., Sequence[Tensor]]
 
 
 class EagerBackend:
@@ -23,6 +30,7 @@ class EagerBackend:
         self.frame, self.tokenizer = model.frame, model.text_encoder.tokenizer
         self.takes_candidates = model.takes_candidates
         self.name = f"torch float32 on {device}"
+        self.steps = _Steps(model.encode_photos, model.encode_texts, model.match)
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self.device)
@@ -36,15 +44,15 @@ class EagerBackend:
     ) -> list[Features]:
         candidates = None if regions is None else list(map(self._candidates, regions))
         inputs = list(map(self._tensor, canvases))
-        return self.model.encode_photos(inputs, self._tensor(windows), candidates)
+        return self.steps.encode_photos(inputs, self._tensor(windows), candidates)
 
     @torch.inference_mode()
     def encode_texts(self, tokens: np.ndarray, mask: np.ndarray) -> Features:
-        return self.model.encode_texts(self._tensor(tokens), self._tensor(mask))
+        return self.steps.encode_texts(self._tensor(tokens), self._tensor(mask))
 
     @torch.inference_mode()
     def match(self, photo: Features, texts: Features, count: int) -> Sequence[np.ndarray]:
-        return [value.cpu().numpy() for value in self.model.match(photo, texts, count)]
+        return [value.cpu().numpy() for value in self.steps.match(photo, texts, count)]
 
     @torch.inference_mode()
     def explain(self, photo: Features, texts: Features) -> dict[str, np.ndarray]:
@@ -64,34 +72,22 @@ class FastBackend(EagerBackend):
         dtype = torch.float32 if exact else fastest_dtype(device)
         super().__init__(accelerate(model, device, dtype), device)
         self.name = f"torch {str(dtype).removeprefix('torch.')} on {device}"
-        if exact and device.type == "cuda":  # By default, cuDNN rounds fp32 to TF32.
+        if device.type != "cuda":
+            return
+        if exact:  # By default, cuDNN rounds fp32 to TF32.
             torch.backends.cudnn.allow_tf32 = False
-        self.may_capture = device.type == "cuda" and model.has_fixed_shapes and not exact
-        self.captured: CapturedEncoder | None = None
-        self.has_run = False
+        if not model.takes_candidates:  # Their number, and the canvas, change with each photo.
+            self.steps = _Steps(*(Replayed(step, device) for step in self.steps))
 
-    @torch.inference_mode()
     def encode_photos(
         self, canvases: Sequence[np.ndarray], windows: np.ndarray, regions: Sequence[Regions] | None
     ) -> list[Features]:
-        # A graph is recorded at the second photo, so that a one-off prediction never waits for it.
-        is_replayed = self.may_capture and self.has_run and len(canvases) == 1
-        self.has_run = True
-        if is_replayed:
-            inputs = self._tensor(canvases[0]), self._tensor(windows)
-            self.captured = self.captured or CapturedEncoder(self.model, *inputs)
-            return [self.captured(*inputs)]
+        encode = super().encode_photos
         if self.device.type == "cuda" or regions is not None:
-            return super().encode_photos(canvases, windows, regions)
-        return self._encode_in_groups(canvases, windows)
-
-    def _encode_in_groups(
-        self, canvases: Sequence[np.ndarray], windows: np.ndarray
-    ) -> list[Features]:
-        """A CPU is fastest on no more photos at once than its cache holds the maps of."""
+            return encode(canvases, windows, regions)
+        # A CPU is fastest on no more photos at once than its cache holds the maps of.
         step = max(1, _PIXELS_AT_ONCE // (canvases[0].size // 3))
         groups = (slice(start, start + step) for start in range(0, len(canvases), step))
-        encode = super().encode_photos
         return [
             photo for group in groups for photo in encode(canvases[group], windows[group], None)
         ]

@@ -41,7 +41,6 @@ class Grounder(BaseDetector):
     """
 
     takes_candidates = False  # Whether boxes from outside can replace the model's own.
-    has_fixed_shapes = False  # Whether `encode_photos` can be recorded as a CUDA graph.
     pixel_mean: Tensor
     pixel_std: Tensor
 

@@ -34,6 +34,22 @@ def test_output_and_every_gradient_are_torchvisions(reach, shape):
     torch.testing.assert_close(*gradients)
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::RuntimeWarning")
+@pytest.mark.parametrize("shape", [(2, 5, 7, 9), (1, 64, 1, 1)])
+@pytest.mark.parametrize("reach", [0.5, 3, 1e6])
+def test_the_gpu_kernel_agrees_too(reach, shape):
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    if not pytest.importorskip("triton").knobs.runtime.interpret and device == "cpu":
+        pytest.skip("needs a GPU, or TRITON_INTERPRET=1")
+    inputs = random_inputs(reach, shape)
+    ours = deform.fused_deform_conv3x3(*(x.to(device, torch.float32) for x in inputs))
+    outputs = ours.cpu().double(), torchvisions(*inputs)
+    torch.testing.assert_close(*outputs, atol=1e-4, rtol=0)
+    upstream = torch.randn_like(outputs[1])
+    gradients = [torch.autograd.grad(output, inputs, upstream) for output in outputs]
+    torch.testing.assert_close(*gradients, atol=1e-4, rtol=0)
+
+
 @torch.no_grad()
 def test_blocks_change_nothing(monkeypatch):
     monkeypatch.setattr(deform, "_BLOCK_ELEMENTS", 500)

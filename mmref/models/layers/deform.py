@@ -1,6 +1,11 @@
 """Modulated deformable convolution (Zhu et al. 2019) on plain tensor operations."""
 
+import importlib.util
+import shutil
+import sysconfig
 from collections.abc import Callable
+from functools import cache
+from pathlib import Path
 
 import torch
 import torch.nn.functional as F
@@ -26,6 +31,8 @@ def deform_conv3x3(
         masks: (B, 9, H, W).
         weight: (D, C, 3, 3).
     """
+    if features.is_cuda and features.dtype != torch.float64 and _has_triton(features.device):
+        return fused_deform_conv3x3(features, offsets, masks, weight, bias)
     batch, channels, height, width = features.shape
     if torch.is_grad_enabled():  # A row's gradient is a sum of many small terms.
         features = _widened(features)
@@ -41,6 +48,25 @@ def deform_conv3x3(
         outputs.append(F.linear(taps.view(-1, TAPS * channels), mixer, bias))
     output = torch.cat(outputs) if len(outputs) > 1 else outputs[0]
     return output.view(batch, height, width, -1).permute(0, 3, 1, 2)
+
+
+@cache
+def _has_triton(device: torch.device) -> bool:
+    """It comes with torch on Linux, and builds its launcher with a C compiler."""
+    tools = importlib.util.find_spec("triton"), shutil.which("gcc") or shutil.which("clang")
+    headers = Path(sysconfig.get_path("include"), "Python.h")
+    return all(tools) and headers.exists() and torch.cuda.get_device_capability(device)[0] >= 8
+
+
+def fused_deform_conv3x3(
+    features: Tensor, offsets: Tensor, masks: Tensor, weight: Tensor, bias: Tensor
+) -> Tensor:
+    """The same on our own GPU kernel."""
+    from mmref.models.layers.deform_triton import SampleColumns
+
+    inputs = (maps.permute(0, 2, 3, 1).contiguous() for maps in (features, offsets, masks))
+    mixer = weight.permute(0, 2, 3, 1).flatten(1)
+    return F.linear(SampleColumns.apply(*inputs), mixer, bias).permute(0, 3, 1, 2)
 
 
 def torchvision_deform_conv3x3(
