@@ -2,43 +2,25 @@
 
 import json
 import shutil
-from typing import NamedTuple
 
-import numpy as np
 import pytest
 import torch
 from mmengine.registry import RUNNERS
-from PIL import Image
 
-import mmref
-from mmref.engine.config import (
-    bundled_configs,
-    choose_data,
-    drop_pretrained,
-    load_config,
-    set_epochs,
-)
+from mmref.core.bundled import bundled_configs
+from mmref.engine.config import choose_data, load_config
 from mmref.engine.stored import read_model
 from mmref.engine.training import train
-from mmref.inference.backend import Regions
-from mmref.inference.predictor import Predictor
-from mmref.inference.torch_backend import EagerBackend
+from mmref.testing import Contract, one_step_config
 from tests.small_owlvit import SMALL_OWLVIT
 
 DETECTORS = [name for name, path in bundled_configs().items() if path.parent.name == "detectors"]
 GROUNDERS = [name for name in bundled_configs() if name not in DETECTORS]
-TEXTS = ["shape", "the leftmost shape", "the small red circle nearest the large blue square"]
-REGIONS = Regions(np.array([[5, 5, 40, 50], [60, 10, 120, 60], [30, 70, 70, 90]]), ["a", "b", "a"])
 
 
-def reduced(name, work_dir):
-    config = load_config(name)
-    drop_pretrained(config)
-    set_epochs(config, 1)
-    config.update(work_dir=str(work_dir), device="cpu", runner_type="GroundingRunner")
-    config.update(val_dataloader=None, val_evaluator=None, val_cfg=None, log_level="ERROR")
-    config.default_hooks.checkpoint = None
-    config.train_dataloader.update(batch_size=2, num_workers=0, pin_memory=False)
+def reduced(name, work_dir=None):
+    config = one_step_config(name)
+    config.work_dir = str(work_dir)
     if "hourglass" in name:
         config.model.backbone.update(stage_channels=[16] * 6, stage_blocks=[1] * 6)
     if "bert" in name:
@@ -48,108 +30,14 @@ def reduced(name, work_dir):
     return config
 
 
-class Trained(NamedTuple):
-    network: torch.nn.Module
-    batch: dict
-    model: Predictor  # From the model folder.
-
-    def encode(self, photos, model=None):
-        model = model or self.model
-        return model.encode_batch(
-            photos, [REGIONS] * len(photos) if self.network.takes_candidates else None
-        )
-
-    def scores(self, photo, texts, model=None):
-        backend = (model or self.model).backend
-        with torch.inference_mode():
-            encoded = backend.encode_texts(*backend.tokenizer.encode(texts))
-            return backend.model.score(photo.features, encoded)
-
-
-@pytest.fixture(scope="module", params=GROUNDERS)
-def stepped(request, scenes, tmp_path_factory):
-    """The config's model after one step of its own training."""
-    folder = tmp_path_factory.mktemp("contract")
-    config = reduced(request.param, folder / "run")
-    choose_data(config, [str(scenes)])
-    config.data.max_photos = 2
-    config.model.frame.size = (
-        128 if "hourglass" in request.param or "rerank" in request.param else 64
-    )
-    runner = RUNNERS.build(config)
-    runner.train()
-    (folder / "run/model").rename(folder / "moved")
-    shutil.rmtree(folder / "run")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.chdir(tmp_path_factory.mktemp("empty"))
-        model = mmref.load(folder / "moved", device="cpu", exact=True)
-    shutil.rmtree(folder)
-    return Trained(runner.model.eval(), next(iter(runner.train_dataloader)), model)
-
-
-@pytest.fixture(scope="module")
-def photos(scenes):
-    first, second = map(Image.open, sorted(scenes.parent.glob("photos/val*"))[:2])
-    return [first.resize((128, 96)), second.resize((130, 200))]
-
-
-def assert_close(scores, expected):
-    largest = expected.nan_to_num(neginf=0).abs().max().item()
-    torch.testing.assert_close(scores, expected, atol=1e-4 * largest, rtol=0)
-
-
-def test_the_model_folder_is_the_model(stepped, photos):
-    original = Predictor(EagerBackend(stepped.network, torch.device("cpu")))
-    expected = stepped.scores(stepped.encode(photos, original)[0], TEXTS, original)
-    photo = stepped.encode(photos)[0]
-    assert_close(stepped.scores(photo, TEXTS), expected)
-    ((x1, y1, x2, y2),) = [
-        answer.box
-        for answer in stepped.model.ground(photo, stepped.model.encode_texts("the shape", True))
-    ]
-    assert 0 <= x1 < x2 <= 128
-    assert 0 <= y1 < y2 <= 96
-
-
-def test_an_answer_does_not_depend_on_its_companions(stepped, photos):
-    (alone,) = stepped.encode(photos[:1])
-    expected = torch.cat([stepped.scores(alone, [text]) for text in TEXTS])
-    assert not torch.equal(expected[0], expected[2])
-    assert_close(stepped.scores(stepped.encode(photos[::-1])[1], TEXTS[::-1]).flip(0), expected)
-
-
-def test_the_backbone_runs_once_a_photo(stepped, photos):
-    counts = []
-
-    def counting(network):
-        backbone = network.image_network()[0]
-        return backbone.register_forward_hook(
-            lambda module, inputs, output: counts.append(len(inputs[0]))
-        )
-
-    with counting(stepped.model.backend.model):
-        stepped.model.ground(
-            stepped.encode(photos[:1])[0], stepped.model.encode_texts(TEXTS * 50, True)
-        )
-    assert sum(counts) == 1
-    counts.clear()
-    with counting(stepped.network), torch.no_grad():
-        stepped.network(**stepped.network.data_preprocessor(stepped.batch), mode="loss")
-    assert sum(counts) <= 2  # A frozen backbone's features may come from the cache.
-    assert sum(len(sample.expressions) for sample in stepped.batch["data_samples"]) > 20
-
-
-def test_every_trainable_parameter_gets_a_gradient(stepped):
-    network = stepped.network.train()
-    losses = network(**network.data_preprocessor(stepped.batch, True), mode="loss")
-    trainable = {name: x for name, x in network.named_parameters() if x.requires_grad}
-    gradients = torch.autograd.grad(sum(losses.values()), [*trainable.values()], allow_unused=True)
-    faulty = [
-        name
-        for name, x in zip(trainable, gradients, strict=True)
-        if x is None or not x.isfinite().all()
-    ]
-    assert faulty == []
+class TestBundledConfigs(Contract):
+    @pytest.fixture(scope="class", params=GROUNDERS)
+    @classmethod
+    def config(cls, request):
+        config = reduced(request.param)
+        is_coarse = "hourglass" in request.param or "rerank" in request.param
+        config.model.frame.size = 128 if is_coarse else 64
+        return config
 
 
 @pytest.mark.parametrize("name", DETECTORS)

@@ -1,3 +1,4 @@
+# MutAtt on RefCOCOg.
 _base_ = ["./mutatt_r101_refcoco.py"]
 
 data = dict(sets=["refcocog"], scheme="umd")

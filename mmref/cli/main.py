@@ -11,7 +11,18 @@ from mmref.core.errors import MMRefError
 
 # Each is a module of this package with `add_arguments(parser)` and `run(args)`. Its docstring is
 # its help. It imports heavy libraries inside `run`, so that `--help` answers at once.
-COMMANDS = ("demo", "train", "test", "predict", "check", "download", "export", "benchmark", "serve")
+COMMANDS = (
+    "demo",
+    "train",
+    "test",
+    "predict",
+    "check",
+    "download",
+    "export",
+    "benchmark",
+    "configs",
+    "serve",
+)
 
 
 def build_parser() -> argparse.ArgumentParser:
