@@ -33,8 +33,10 @@ def test_the_interval_counts_photos_not_expressions():
 
 
 def test_the_page_groups_answers_and_keeps_text_as_text(scene, tmp_path):
+    photo = tmp_path / '"><iframe src=x>&amp;.png'
+    photo.write_bytes(scene.read_bytes())
     hostile = "<script>alert(1)</script> on the left"
-    base = {"image": str(scene), "truth": [0, 0, 9, 9], "box": [5, 5, 30, 30], "score": 0.9}
+    base = {"image": str(photo), "truth": [0, 0, 9, 9], "box": [5, 5, 30, 30], "score": 0.9}
     rows = [
         {**base, "text": hostile, "iou": 0.0, "share_of_photo": 0.01},
         {**base, "text": "leftmost cup", "iou": 0.7, "share_of_photo": 0.3},
@@ -42,8 +44,9 @@ def test_the_page_groups_answers_and_keeps_text_as_text(scene, tmp_path):
     ]
     write_report(rows, {"<i>a</i>": rows[:1], "b": rows[1:]}, tmp_path / "report.html")
     page = Page((tmp_path / "report.html").read_text())
-    assert not page.tags & {"script", "i"}
+    assert not page.tags & {"script", "i", "iframe"}
     assert hostile in page.texts
+    assert f"score 0.90, IoU 0.00, {photo.name}" in page.texts
     assert [link[:5] for link in page.links] == ["data:"]
     for name, cells in {
         "All": ["3", "66.7%"],

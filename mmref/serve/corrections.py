@@ -16,7 +16,7 @@ from mmref.core.files import StrPath
 from mmref.core.photos import PHOTO_SUFFIXES, photo_size
 from mmref.datasets.readers.table import format_table
 from mmref.datasets.validation import clip_box
-from mmref.serve.fields import parse_json
+from mmref.serve.fields import as_text, parse_json
 from mmref.serve.schemas import HOW_TO_UPLOAD, Correction, SentFile, validated
 
 TABLE = "corrections.csv"
@@ -25,7 +25,9 @@ TABLE = "corrections.csv"
 def write_corrections(form: FormData, max_bytes: int, target: IO[bytes]) -> None:
     """Check what was sent as `mmref check` would. One part, of up to `max_bytes`, is in memory."""
     listed = form.get("corrections", "[]")
-    entries = parse_json(listed if isinstance(listed, str) else _read(listed, max_bytes).content)
+    if not isinstance(listed, str):
+        listed = as_text(_read(listed, max_bytes).content)
+    entries = parse_json(listed)
     if not entries or not isinstance(entries, list):
         raise MMRefError("Send `corrections`, a JSON list of {photo, text, box}, and their photos.")
     corrections = [validated(Correction, entry) for entry in entries]

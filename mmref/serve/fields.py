@@ -8,6 +8,7 @@ from starlette.datastructures import UploadFile
 from starlette.requests import Request
 
 from mmref.core.errors import MMRefError
+from mmref.serve.limits import MAX_TEXT_BYTES, MB
 from mmref.serve.schemas import SentFile
 
 _TEXT_NAMES = ("text", "expression", "sentence", "phrase", "prompt", "query", "queries", "q")
@@ -21,7 +22,6 @@ _NAMES = {
     "minscore": "min_score",
 }
 _OPTIONS = ("photo_id", "top_k", "min_score", "heat", "preview")
-_MAX_FIELDS = 1000
 
 Pairs = list[tuple[str, Any]]
 
@@ -41,7 +41,16 @@ async def read_fields(request: Request) -> dict[str, Any]:
     return fields
 
 
-def parse_json(text: str | bytes) -> Any:
+def as_text(content: bytes) -> str:
+    if len(content) > MAX_TEXT_BYTES:
+        raise MMRefError(f"The fields beside the photo are past {MAX_TEXT_BYTES // MB} MB.")
+    try:
+        return content.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise MMRefError("The fields beside the photo must be UTF-8 text.") from None
+
+
+def parse_json(text: str) -> Any:
     try:
         return json.loads(text)
     except (ValueError, RecursionError) as error:
@@ -51,20 +60,17 @@ def parse_json(text: str | bytes) -> Any:
 async def _from_body(request: Request) -> Pairs:
     kind = request.headers.get("content-type", "").partition(";")[0].strip().lower()
     if kind == "multipart/form-data":
-        async with request.form(max_fields=_MAX_FIELDS) as form:
+        async with request.form() as form:
             return _from_form([await _read_part(*part) for part in form.multi_items()])
     body = await request.body()
     # curl calls any body a form unless told otherwise, so the content has to decide.
     if kind == "application/json" or body.startswith(b"{"):
-        entries = parse_json(body)
+        entries = parse_json(as_text(body))
         if not isinstance(entries, dict):
             raise MMRefError('The JSON must be an object, as in {"photo_id": ..., "text": ...}.')
         return [(_usual_name(name), value) for name, value in entries.items()]
     if kind == "application/x-www-form-urlencoded" and b"=" in body[:50] and b"\0" not in body:
-        try:
-            return _from_form(parse_qsl(body.decode(), True, max_num_fields=_MAX_FIELDS))
-        except ValueError as error:
-            raise MMRefError(f"The form cannot be read: {error}.") from None
+        return _from_form(parse_qsl(as_text(body), keep_blank_values=True))
     return [("photo", SentFile("", body))] if body else []
 
 
@@ -74,10 +80,7 @@ async def _read_part(name: str, part: UploadFile | str) -> tuple[str, Any]:
     content = await part.read()
     if _usual_name(name) not in ("text", *_OPTIONS):
         return "photo", SentFile(part.filename or "", content) if part.filename or content else None
-    try:  # `requests` sends all that is in `files=` as files.
-        return name, content.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        raise MMRefError(f"The field {name[:50]!r} is not UTF-8 text.") from None
+    return name, as_text(content)  # `requests` sends all that is in `files=` as files.
 
 
 def _from_form(pairs: Pairs) -> Pairs:

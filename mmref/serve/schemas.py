@@ -54,9 +54,11 @@ def _must_have_words(text: str) -> str:
 
 FILE_SCHEMA = {"type": "string", "format": "binary"}
 PhotoFile = Annotated[SentFile, PlainValidator(_must_be_file), WithJsonSchema(FILE_SCHEMA)]
-Expression = Annotated[str, AfterValidator(_must_have_words)]
+# Any constraint also makes pydantic refuse the half characters that JSON can spell.
+Expression = Annotated[str, Field(min_length=0), AfterValidator(_must_have_words)]
 Box = Annotated[
     tuple[FiniteFloat, FiniteFloat, FiniteFloat, FiniteFloat],
+    Field(examples=[[12, 40, 96, 150]]),
     Field(description="x1, y1, x2, y2 in the pixels of the photo as a viewer shows it."),
 ]
 Absent = SkipJsonSchema[None]

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from mmref import MMRefError
 from mmref.datasets.readers import formats
+from mmref.datasets.readers.table import format_table, read_delimited
 
 from .annotation_files import HEADER, checked, faults, mentions, write_photo, write_table
 
@@ -82,6 +83,23 @@ def test_rows_with_one_box_are_one_object_and_textless_rows_are_context(tmp_path
     assert record.categories == ("cup", "cup", "dog")
     assert (record.texts, record.targets.tolist()) == (("left cup", "red one"), [0, 0])
     assert [note["row"] for note in report["notes"]] == [5]
+
+
+@given(st.lists(st.text("=+-@\t\r' \",;é", max_size=5).map("{}cup".format), min_size=1))
+def test_written_texts_are_no_formulas_and_read_back_as_typed(tmp_path_factory, texts):
+    texts = [text.lstrip(" ") for text in texts]  # No table keeps the spaces around a cell.
+    path = tmp_path_factory.getbasetemp() / "written.csv"
+    path.write_bytes(format_table(("a.png", text, (1, 2, 30, 40.5)) for text in texts))
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        cells = [row["text"] for row in csv.DictReader(file)]
+    assert not [cell for cell in cells if cell.startswith(tuple("=+-@\t\r"))]
+    assert read_delimited(path).drafts("")[0].texts == texts
+
+
+def test_apostrophes_and_signs_in_an_ordinary_table_stay(tmp_path):
+    texts = ["'90s car", "'+' key", "'=' sign", "' quoted '", "-5 sign", "=a"]
+    path = write_table(tmp_path, HEADER, *(f"a.png,{text},1,2,30,40" for text in texts))
+    assert [text for _, _, text, _ in mentions(path)] == texts
 
 
 def test_each_fault_is_reported_with_its_line(tmp_path):

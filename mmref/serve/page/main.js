@@ -148,7 +148,7 @@ $("#question").onsubmit = (event) => {
 };
 $("#corners").onchange = () => {
   const box = Array.from($("#corners").elements, (input) => input.valueAsNumber);
-  if (box.every(Number.isFinite)) edit(box);
+  if (box[0] < box[2] && box[1] < box[3]) edit(box); // Or else the other corner is yet to come.
 };
 $("#keep").onclick = () => edit(state.box);
 $("#redraw").onclick = () => {

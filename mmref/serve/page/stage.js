@@ -7,8 +7,8 @@ const ALL_EDGES = [0, 1, 2, 3];
 const FAR_EDGES = [2, 3];
 const CLICK_PIXELS = 5; // A pointer that strays less than this has clicked, not dragged.
 const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
-const COLD = [20, 5, 60, 110];
-const HOT = [255, 150, 30, 120];
+const COLD = [10, 5, 40, 95];
+const HOT = [255, 190, 70, 70];
 
 export class Stage {
   #shown = {};

@@ -42,7 +42,7 @@ function statusOf({ photo, text, answer, hint, draft, isDrawing, isCorrected }) 
   if (!answer) return hint;
   if (!answer.box) return "The model finds no object in this photo.";
   const unknown = answer.unknown_words ? ` Unknown words: ${answer.unknown_words.join(", ")}.` : "";
-  return `Found with score ${answer.score.toFixed(2)}.${unknown}`;
+  return `The best match scores ${answer.score.toFixed(2)}.${unknown}`;
 }
 
 function renderPhotos(state, actions) {

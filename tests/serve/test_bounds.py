@@ -1,0 +1,148 @@
+"""Overload, made certain by a model that waits to be let go."""
+
+import http.client
+import json
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import pytest
+
+from mmref.inference.predictor import Predictor
+
+
+class Held(Predictor):
+    """Notes what it is asked, and stops at the text "the shape" until it is let go."""
+
+    def __init__(self, model):
+        super().__init__(model.backend)
+        self.asked, self.is_held, self.let_go = [], threading.Event(), threading.Event()
+
+    def ground(self, photo, texts, *options):
+        self.asked += texts.texts
+        if texts.texts == ["the shape"]:
+            self.is_held.set()
+            self.let_go.wait(60)
+        return super().ground(photo, texts, *options)
+
+
+def begin(client, path, headers, body=b""):
+    """A connection that has sent this much of a request."""
+    connection = http.client.HTTPConnection(client.base_url.host, client.base_url.port, timeout=60)
+    connection.putrequest("POST", path)
+    for header in headers.items():
+        connection.putheader(*header)
+    connection.endheaders(body)
+    return connection
+
+
+def status_of(connection):
+    with closing(connection):
+        response = connection.getresponse()
+        assert json.load(response)
+        return response.status
+
+
+def until_waiting(client, count):
+    for _ in range(3000):
+        if client.get("/health").json()["waiting"] == count:
+            return
+        time.sleep(0.01)
+    pytest.fail(f"The queue never held {count}.")
+
+
+@pytest.fixture
+def busy(serve, model, scene):
+    """A server whose model is held in the middle of a request, and a way to ask it more."""
+    held, png = Held(model), scene.read_bytes()
+    client = serve(held, queue=2, quick_queue=2)
+    photo_id = client.post("/photos", content=png).json()["photo_id"]
+
+    def ask(text, is_kept=False):
+        body = json.dumps({"photo_id": photo_id}).encode() if is_kept else png
+        path = f"/ground?text={text.replace(' ', '+')}"
+        return begin(client, path, {"Content-Length": len(body)}, body)
+
+    with closing(ask("the shape")) as first:
+        assert held.is_held.wait(60)
+        held.asked.clear()
+        yield client, held, ask, first
+        held.let_go.set()
+
+
+def test_a_full_queue_refuses_and_quick_questions_go_first(busy, scene):
+    client, held, ask, first = busy
+    waiting = [first]
+    for text, is_kept in [("red", False), ("green", False), ("blue", True), ("white", True)]:
+        waiting.append(ask(text, is_kept))
+        until_waiting(client, len(waiting) - 1)
+    refused = client.post("/ground?text=purple", content=scene.read_bytes())
+    assert (refused.status_code, refused.headers["Retry-After"]) == (503, "1")
+    assert status_of(ask("purple", is_kept=True)) == 503
+    held.let_go.set()
+    assert list(map(status_of, waiting)) == [200] * 5
+    assert held.asked == ["blue", "white", "red", "green"]
+
+
+def test_a_client_that_leaves_gives_up_its_place(busy):
+    client, held, ask, _ = busy
+    with closing(ask("red")):
+        until_waiting(client, 1)
+    until_waiting(client, 0)
+    held.let_go.set()
+    assert status_of(ask("blue")) == 200
+    assert held.asked == ["blue"]
+
+
+def test_stopping_finishes_what_has_begun_and_refuses_the_rest(busy):
+    client, held, ask, first = busy
+    second = ask("red")
+    until_waiting(client, 1)
+    client.server.stop()
+    assert status_of(second) == 503
+    held.let_go.set()
+    assert status_of(first) == 200
+
+
+def test_a_large_upload_is_refused_before_it_ends(serve, model):
+    client = serve(model, upload_bytes=2**17)
+    assert status_of(begin(client, "/ground", {"Content-Length": 2**17 + 1})) == 413
+    chunks = b"10000\r\n%b\r\n" % bytes(2**16) * 3
+    assert status_of(begin(client, "/photos", {"Transfer-Encoding": "chunked"}, chunks)) == 413
+    # A client that reads only after it has sent everything is told as well.
+    assert "0.125 MB" in client.post("/ground", content=bytes(2**23)).json()["detail"]
+
+
+def test_stalled_uploads_are_bounded_in_number_and_time(serve, model):
+    client = serve(model, queue=1, upload_seconds=1.5)
+    stalled = [begin(client, "/photos", {"Content-Length": 2**20}, bytes(2**17)) for _ in range(3)]
+    assert sorted(map(status_of, stalled)) == [408, 408, 503]
+    assert client.post("/photos", content=bytes(2**17)).status_code == 422  # It got a place.
+
+
+def test_the_photo_used_longest_ago_is_forgotten(serve, model, scenes):
+    photos = sorted(scenes.parent.glob("photos/*"))[:3]
+    size = sum(value.nbytes for value in model.encode(photos[0]).features.values()) + 2**16
+    client = serve(model, kept_bytes=2 * size)
+
+    def keep(photo):
+        return client.post("/photos", content=photo.read_bytes()).json()["photo_id"]
+
+    def ask(photo_id):
+        return client.post("/ground", json={"photo_id": photo_id, "text": "red"}).status_code
+
+    first, second = map(keep, photos[:2])
+    ask(first)
+    assert list(map(ask, [keep(photos[2]), first, second])) == [200, 200, 404]
+
+
+def test_clients_at_once_each_get_their_own_answer(client, model, scenes):
+    asked = [(photo, "leftmost shape") for photo in sorted(scenes.parent.glob("photos/*"))]
+
+    def ask(photo, text):
+        return client.post("/ground", params={"text": text}, content=photo.read_bytes()).json()
+
+    with ThreadPoolExecutor(8) as pool:
+        answers = list(pool.map(ask, *zip(*asked, strict=True)))
+    assert answers == [[model.ground(*question)[0].to_json()] for question in asked]
