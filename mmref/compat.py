@@ -56,3 +56,5 @@ if _OPERATORS not in sys.modules and importlib.util.find_spec(_OPERATORS) is Non
 # Their use of deprecated torch calls is nothing that a user can act on.
 for _category in (FutureWarning, DeprecationWarning):
     warnings.filterwarnings("ignore", category=_category, module=r"mm(engine|cv|det)\.|torch\.jit")
+# Schedules count steps, so they rightly move on while gradients accumulate, and to resume a run.
+warnings.filterwarnings("ignore", r"Detected call of `scheduler\.step\(\)`", module=r"mmengine\.")

@@ -1,3 +1,4 @@
+import gc
 import os
 from typing import NamedTuple
 
@@ -7,6 +8,7 @@ from hypothesis import settings
 import mmref.plugin
 from mmref.cli.main import main
 from mmref.datasets.scenes import write_scenes
+from tests.processes import unformatted
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -15,6 +17,14 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     os.environ["MMREF_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def quick_starts():
+    """MMEngine collects garbage for each data set, and lays out each run's config four times."""
+    gc.freeze()
+    with unformatted():
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -19,7 +19,10 @@ model = dict(
     head=dict(type="MutAttRoIHead", channels=512, margin=0.1, negatives=1, same_category=0.3),
     cache_gigabytes=64,  # RefCOCO's regions take 59.
 )
-model["detector"].backbone.depth = model["detector"].roi_head.shared_head.depth = 101
+# The ImageNet weights are fetched only with --init none; a detector replaces them.
+_imagenet = dict(type="Pretrained", checkpoint="open-mmlab://detectron2/resnet101_caffe")
+model["detector"].backbone.update(depth=101, init_cfg=_imagenet)
+model["detector"].roi_head.shared_head.update(depth=101, init_cfg=_imagenet)
 init_model = "work_dirs/faster_rcnn_r101_c4_coco"
 
 train_dataloader = dict(batch_size=15)

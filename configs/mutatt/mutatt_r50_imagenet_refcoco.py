@@ -2,7 +2,7 @@
 # Its detector is not trained: test it with --candidates gt or a detections file.
 _base_ = ["./mutatt_r101_refcoco.py"]
 
-_resnet = dict(depth=50, style="pytorch")
+_resnet = dict(depth=50, style="pytorch", init_cfg=None)
 model = dict(
     frame=dict(size=256, longest=384),
     pretrained="timm/resnet50.a1_in1k",

@@ -72,7 +72,7 @@ def _configure(args: argparse.Namespace, description: dict) -> "Config":
 
 def measure(args: argparse.Namespace) -> dict:
     import mmref.plugin  # noqa: F401
-    from mmref.engine.devices import join_processes
+    from mmref.engine.processes import join_processes
     from mmref.inference.evaluation import evaluate_config
     from mmref.inference.loading import (
         build_grounder,

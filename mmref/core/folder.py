@@ -6,12 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from mmref.core.errors import MMRefError
-from mmref.core.files import StrPath
+from mmref.core.files import StrPath, check_file_size
 
 FORMAT_VERSION = 1
 CONFIG_FILE = "config.json"
 WEIGHTS_FILE = "model.safetensors"
 READY_MADE = "ready-made"
+MAX_DESCRIPTION_BYTES = 64 * 1024**2  # The largest tokenisers take half of this.
+MAX_DESCRIPTION_VALUES = 2_000_000
+MAX_DESCRIPTION_DEPTH = 32
 
 Json = dict[str, Any]
 
@@ -43,11 +46,37 @@ def check_description(description: object, source: Path) -> Json:
             f"{source} has format version {description['format_version']}, and this mmref reads "
             f"up to {FORMAT_VERSION}. Upgrade mmref."
         )
+    _check_is_plain(description, source)
+    for key in ("model", "data", "export"):
+        if not isinstance(description.get(key) or {}, dict):
+            raise MMRefError(f"{source} is damaged: its `{key}` is not a set of named values.")
     return description
+
+
+def _check_is_plain(description: Json, source: Path) -> None:
+    """A checkpoint's description is a pickle's, so it could hold itself, or a tensor."""
+    level: list = [description]
+    room = MAX_DESCRIPTION_VALUES
+    for _ in range(MAX_DESCRIPTION_DEPTH):
+        if not all(isinstance(x, dict | list | str | int | float | None) for x in level):
+            raise MMRefError(f"{source} is damaged: its description is not plain JSON.")
+        nodes = [x for x in level if isinstance(x, dict | list)]
+        if not nodes:
+            return
+        if (room := room - sum(map(len, nodes))) < 0:
+            break
+        level = [x for node in nodes for x in (node.values() if isinstance(node, dict) else node)]
+    raise MMRefError(
+        f"The description in {source} is past the limit of {MAX_DESCRIPTION_VALUES:,} values "
+        f"or {MAX_DESCRIPTION_DEPTH} levels. Fetch the model again."
+    )
 
 
 def read_description(folder: Path) -> Json:
     path = folder / CONFIG_FILE
+    if not path.is_file():
+        raise MMRefError(f"Cannot read {path}: there is no such file. Copy the whole folder.")
+    check_file_size(path, MAX_DESCRIPTION_BYTES, "Fetch the model again.")
     try:
         description = json.loads(path.read_bytes())
     except (OSError, ValueError, RecursionError) as error:

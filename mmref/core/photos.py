@@ -19,6 +19,7 @@ from mmref.core.records import Record
 PhotoLike: TypeAlias = StrPath | bytes | Image.Image | np.ndarray
 
 MAX_PIXELS = 150_000_000
+MAX_PHOTO_BYTES = 1024**3  # Some decoders read the whole file before its header.
 PHOTO_SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".png", ".webp", ".gif", ".bmp", ".tif", ".tiff", ".avif", ".ppm", ".pgm"}
 )
@@ -93,6 +94,9 @@ def _opened(source: StrPath | bytes) -> Iterator[Image.Image]:
         _refusing("given as bytes" if isinstance(source, bytes) else os.fspath(source)),
         io.BytesIO(source) if isinstance(source, bytes) else Path(source).open("rb") as file,
     ):
+        size = len(source) if isinstance(source, bytes) else os.fstat(file.fileno()).st_size
+        if size > MAX_PHOTO_BYTES:
+            raise ValueError(f"it has {size:,} bytes, and the limit is {MAX_PHOTO_BYTES:,}")
         image = Image.open(file, formats=_FORMATS)
         _check_size(image.size)
         yield image

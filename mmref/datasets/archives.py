@@ -45,7 +45,7 @@ def unpack(file: Path, root: Path, progress: Progress) -> list[str]:
                     _extract(archive, members, root / PLACES[name], progress)
     except (zipfile.BadZipFile, zlib.error, EOFError) as error:
         raise DamagedArchiveError(f"{file} is not a whole zip: {error}. Fetch it again.") from error
-    except (OSError, RuntimeError) as error:  # The second is for a password or a rare compression.
+    except (OSError, RuntimeError) as error:  # The second is for a password.
         raise MMRefError(f"Cannot unpack {file}: {error}.") from error
     return list(folders)
 
@@ -68,6 +68,9 @@ def _members_by_folder(archive: zipfile.ZipFile, file: Path) -> dict[str, list[z
                 f"{file} holds {member.filename!r}, which could lead outside its folder. "
                 "Nothing was unpacked; use the official zip."
             )
+        # Python unpacks the other methods a block at a time, with no bound on what one gives.
+        if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            raise MMRefError(f"{file} is compressed in a rare way. Use the official zip.")
         if len(path.parts) > 1 and path.parts[0] in PLACES and not member.is_dir():
             folders.setdefault(path.parts[0], []).append(member)
     if not folders:

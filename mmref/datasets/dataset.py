@@ -10,6 +10,7 @@ from mmdet.registry import DATASETS
 from mmengine.dataset import BaseDataset
 from mmengine.logging import print_log
 
+from mmref.core.errors import MMRefError
 from mmref.core.files import StrPath
 from mmref.core.records import Record
 from mmref.datasets.readers.formats import collection_paused
@@ -17,9 +18,20 @@ from mmref.datasets.selection import MissingSplitError, select
 from mmref.datasets.sources import open_sources
 from mmref.datasets.validation import PhotoCheck
 
-__all__ = ["ExpressionDataset", "MissingSplitError", "RecordDataset"]
+__all__ = ["ExpressionDataset", "MissingSplitError", "RecordDataset", "SkippedSampleError"]
 
 Pipeline = Sequence[dict[str, Any] | Callable[..., Any]]
+
+
+class SkippedSampleError(MMRefError):
+    """Training counts these and goes on. Validation must score every expression, so it stops."""
+
+    def __init__(self, photo: str) -> None:
+        super().__init__(photo)
+        self.photo = photo
+
+    def __str__(self) -> str:
+        return f"The pipeline gave None for {self.photo}. Only a training pipeline may skip photos."
 
 
 class RecordDataset(BaseDataset):
@@ -33,10 +45,13 @@ class RecordDataset(BaseDataset):
         self._unpacked = [record for record in records if record.texts]
         classes = sorted({name for record in self._unpacked for name in record.categories})
         self._labels = {name: index for index, name in enumerate(classes)}
-        # Outside test mode, MMEngine swaps a sample that the pipeline drops for a random other.
-        super().__init__(
-            metainfo={"classes": tuple(classes)}, pipeline=list(pipeline), test_mode=True
-        )
+        super().__init__(metainfo={"classes": tuple(classes)}, pipeline=list(pipeline))
+
+    def __getitem__(self, idx: int) -> dict[str, Any]:
+        """MMEngine's own silently swaps a sample that the pipeline drops for a random other."""
+        if (sample := self.prepare_data(idx)) is None:
+            raise SkippedSampleError(self.get_data_info(idx)["record"].image)
+        return sample
 
     def load_data_list(self) -> list[dict[str, Any]]:
         records, self._unpacked = self._unpacked, []

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mmref.core.errors import MMRefError
-from mmref.core.files import StrPath
+from mmref.core.files import MAX_FILE_BYTES, StrPath, check_file_size
 from mmref.core.records import Record
 from mmref.core.thresholds import MIN_SCORE, lowered_threshold
 from mmref.datasets.readers.text_files import load_json
@@ -36,6 +36,7 @@ class DetectionsFile:
         self.path = Path(path).expanduser()
         if not self.path.exists():
             raise MMRefError(f"--candidates is gt, det or a file, and there is no file {path}.")
+        check_file_size(self.path, MAX_FILE_BYTES, "Keep only the detections of this split.")
         entries = load_json(self.path)
         if not isinstance(entries, list):
             raise MMRefError(f"{path} is not a detections file, which is {_FORMAT}.")

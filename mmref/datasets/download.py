@@ -12,7 +12,13 @@ from pathlib import Path
 from rich.progress import Progress, TaskID
 
 from mmref.core.errors import MMRefError
-from mmref.datasets.archives import DamagedArchiveError, already_there, is_installed, unpack
+from mmref.datasets.archives import (
+    MAX_UNPACKED_BYTES,
+    DamagedArchiveError,
+    already_there,
+    is_installed,
+    unpack,
+)
 from mmref.datasets.sources import COCO_SETS
 
 # The annotations' own host is down, so they come from the Wayback Machine's copies of it.
@@ -86,6 +92,9 @@ def fetch(url: str, file: Path, progress: Progress) -> None:
             _fetch_rest(url, part, progress, task)
             part.replace(file)
             return
+        except MMRefError:
+            part.unlink()
+            raise
         except (OSError, ValueError, http.client.HTTPException) as error:
             size = _size(part)
             furthest, fruitless = (size, 0) if size > furthest else (furthest, fruitless + 1)
@@ -117,6 +126,10 @@ def _fetch_rest(url: str, part: Path, progress: Progress, task: TaskID) -> None:
     progress.update(task, completed=start, total=total)
     with response, part.open("ab" if start else "wb") as handle:
         while chunk := response.read1(_CHUNK_BYTES):
+            if max(total or 0, handle.tell()) > MAX_UNPACKED_BYTES:
+                raise MMRefError(
+                    f"{url} sends over {MAX_UNPACKED_BYTES:,} bytes, more than any official zip."
+                )
             handle.write(chunk)
             progress.advance(task, len(chunk))
     if total is not None and _size(part) < total:

@@ -1,6 +1,7 @@
 """Generated scenes of coloured shapes, written as photos and a plain table."""
 
 import csv
+import os
 import random
 from pathlib import Path
 from typing import Any
@@ -9,12 +10,14 @@ from mmdet.registry import DATASETS
 from mmengine.dist import barrier, is_main_process
 from PIL import Image, ImageDraw
 
+from mmref.core.errors import MMRefError
 from mmref.core.files import cache_dir, staged
 from mmref.datasets.dataset import ExpressionDataset
 from mmref.datasets.scene_language import Shape, describe
 
 VERSION = 1  # Raise it when the scenes change, so that cached ones are not used.
 SIDE = 128
+MAX_SCENES = 100_000
 TABLE = "scenes.csv"
 FORMS = ("circle", "square", "triangle")
 SIZES = {"small": (14, 18), "large": (25, 31)}
@@ -87,8 +90,12 @@ class SceneDataset(ExpressionDataset):
     """Generated scenes, which are written to the cache folder on first use."""
 
     def __init__(self, train: int = 3000, val: int = 500, seed: int = 0, **options: Any) -> None:
+        if not (min(train, val) >= 0 and train + val <= MAX_SCENES):
+            raise MMRefError(f"{train:,} and {val:,} scenes; the limit is {MAX_SCENES:,} in all.")
         folder = cache_dir() / "scenes" / f"v{VERSION}-{train:d}-{val:d}-{seed:d}"
-        if is_main_process() and not (folder / TABLE).exists():
-            write_scenes(folder, train, val, seed)
-        barrier()
+        # The first process writes them; then the first on each machine that has another cache.
+        for may_write in (is_main_process(), os.environ.get("LOCAL_RANK") == "0"):
+            if may_write and not (folder / TABLE).exists():
+                write_scenes(folder, train, val, seed)
+            barrier()
         super().__init__(path=str(folder / TABLE), **options)

@@ -2,14 +2,17 @@
 
 import re
 from pathlib import Path
+from typing import Any
 
 import safetensors.torch
 import torch
 
 from mmref.core.errors import MMRefError
 from mmref.core.files import StrPath, staged
+from mmref.core.trial import is_excess, try_first
 
 _NAME = re.compile(r"epoch_(\d+)(?:_step_(\d+))?\.pth")
+_GROWTH = 6  # Tensors take their size on disk, but MMEngine's logs are copied several times.
 
 
 class Inert:
@@ -62,29 +65,46 @@ def write_checkpoint(checkpoint: dict, path: Path) -> None:
             raise OSError(str(error.__context__ or error)) from error
 
 
-def read_checkpoint(path: Path) -> dict:
+def read_checkpoint(path: Path, shown_as: str | None = None) -> dict:
     """Ours, MMEngine's, or bare weights; the weights are always under "state_dict"."""
     if not path.is_file():
         raise MMRefError(f"There is no checkpoint at {path}.")
+    name, size = shown_as or path, path.stat().st_size
     try:
         if path.suffix == ".safetensors":
             content = safetensors.torch.load_file(path)
         else:
-            with torch.serialization.safe_globals(_PLACEHOLDERS):
-                content = torch.load(path, map_location="cpu", weights_only=True)
+            try_first(lambda: _unpickle_alone(path), size, _GROWTH * size)
+            content = _unpickle(path)
     except Exception as error:  # Damaged bytes fail in many ways, deep inside the readers.
         if named := re.search(r"GLOBAL (\S+)", str(error)):
             raise MMRefError(
-                f"{path} names {named[1]}, which could run code, so it was not loaded. "
+                f"{name} names {named[1]}, which could run code, so it was not loaded. "
                 "Ask its author for the weights alone."
             ) from error
-        raise MMRefError(f"{path} is damaged, cut short, or not a checkpoint.") from error
+        cause = f": {error}" if is_excess(error) else ", cut short, or not a checkpoint"
+        raise MMRefError(f"{name} is damaged{cause}.") from error
     checkpoint = (
         content
         if isinstance(content, dict) and "state_dict" in content
         else {"state_dict": content}
     )
     weights = checkpoint["state_dict"]
-    if not (isinstance(weights, dict) and weights and all(map(torch.is_tensor, weights.values()))):
-        raise MMRefError(f"{path} holds no model weights.")
+    if not (isinstance(weights, dict) and weights and all(map(_is_weight, weights.items()))):
+        raise MMRefError(f"{name} holds no model weights.")
     return checkpoint
+
+
+def _is_weight(entry: tuple) -> bool:
+    name, value = entry
+    return isinstance(name, str) and torch.is_tensor(value) and value.layout == torch.strided
+
+
+def _unpickle(path: Path) -> Any:
+    with torch.serialization.safe_globals(_PLACEHOLDERS):
+        return torch.load(path, map_location="cpu", weights_only=True)
+
+
+def _unpickle_alone(path: Path) -> None:
+    torch.set_num_threads(1)  # A forked process has none of its parent's threads to wait for.
+    _unpickle(path)

@@ -11,6 +11,7 @@ import mmref
 from mmref.core.errors import MMRefError, first_line
 from mmref.core.folder import nested_dicts
 from mmref.engine.overrides import check_override
+from mmref.engine.vetting import vetted, vetted_data
 
 LOADERS = ("train_dataloader", "val_dataloader", "test_dataloader")
 _FRAMED_STEPS = ("FitPhoto", "PlaceLayout", "ShiftAndScale")
@@ -52,7 +53,7 @@ def building(part: str) -> Iterator[None]:
         yield
     except MMRefError:
         raise
-    except (KeyError, TypeError, ValueError, FileNotFoundError) as error:
+    except Exception as error:  # Other libraries refuse an argument with any kind of error.
         raise MMRefError(f"The config's {part} does not build: {first_line(error)}") from error
 
 
@@ -63,13 +64,15 @@ def stored_config(description: dict, has_other_data: bool = False) -> Config:
         data = {"type": "ExpressionDataset", "sets": data.get("sets"), "scheme": data.get("scheme")}
     config = Config(
         {
-            "data": data,
+            "data": vetted_data(data),
             "test_dataloader": {"batch_size": 8, "dataset": {"split": None}},
             "test_evaluator": {"type": "GroundingMetric"},
         }
     )
-    if "model" in description:
-        config.model = description["model"]
+    if "export" in description:  # Its model is not built, so only this mark on results matters.
+        config.model = {"saw_test_photos": (description.get("model") or {}).get("saw_test_photos")}
+    elif description.get("model"):
+        config.model = vetted(description["model"])
     return config
 
 

@@ -1,9 +1,6 @@
-"""The device that a model runs on, and the processes that share a run."""
-
-import os
+"""The device that a model runs on."""
 
 import torch
-from mmengine.dist import init_dist, is_distributed
 
 from mmref.core.errors import MMRefError
 
@@ -30,17 +27,3 @@ def has_fast_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
-
-
-def join_processes(launcher: str, device: str | None, options: dict | None = None) -> None:
-    """Join the launcher's other processes, if there is a launcher."""
-    if launcher == "none" or is_distributed():
-        return
-    if launcher == "pytorch" and "RANK" not in os.environ:
-        raise MMRefError("--launcher pytorch needs torchrun; see tools/dist_train.sh.")
-    if launcher == "slurm" and "SLURM_PROCID" not in os.environ:
-        raise MMRefError("--launcher slurm needs to be started by srun.")
-    if launcher == "pytorch" and (device == "cpu" or not torch.cuda.is_available()):
-        torch.distributed.init_process_group("gloo")  # MMEngine's own start-up asks for a GPU.
-    else:
-        init_dist(launcher, **(options or {}))

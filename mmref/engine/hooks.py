@@ -7,46 +7,74 @@ from typing import Any
 
 import torch
 from mmdet.registry import HOOKS
-from mmengine.dist import all_reduce, barrier, is_main_process
+from mmengine.dist import all_gather_object, all_reduce, barrier, is_main_process
 from mmengine.hooks import CheckpointHook, Hook
 from mmengine.runner import Runner
 from tqdm import tqdm
 
 from mmref.core.errors import MMRefError
-from mmref.engine.checkpoints import checkpoint_name, list_checkpoints
+from mmref.engine.checkpoints import checkpoint_name, list_checkpoints, read_checkpoint
 
 
 @HOOKS.register_module()
 class SafeCheckpointHook(CheckpointHook):
-    """Removes old checkpoints only once the new one is whole, and saves on SIGTERM and Ctrl-C."""
+    """Removes old checkpoints only once the new one is whole, and saves on SIGTERM and Ctrl-C.
+
+    While gradients are being accumulated, a save waits for the optimiser's step.
+    """
 
     def before_train(self, runner: Runner) -> None:
         super().before_train(runner)
-        self.signal_number = 0
+        self.signal_number, self.is_due, self.saved_steps = 0, False, runner.iter
         is_main_thread = threading.current_thread() is threading.main_thread()
         signals = (signal.SIGINT, signal.SIGTERM) if is_main_thread else ()
         self.handlers = {number: signal.signal(number, self._note_signal) for number in signals}
+        for key in self.key_indicators if self.save_best else ():
+            for path in self._best_files(key):  # They are the scores to beat after a resume.
+                for name, score in read_checkpoint(path).get("meta", {}).get("best", {}).items():
+                    if name == "best_score" or name.endswith(key):
+                        runner.message_hub.update_info(name, score)
 
     def _note_signal(self, number: int, frame: object) -> None:
         self.signal_number = number
 
-    def after_train_iter(self, runner: Runner, batch_idx: int, *args: Any, **kwargs: Any) -> None:
-        super().after_train_iter(runner, batch_idx, *args, **kwargs)
+    def after_train_iter(self, runner: Runner, *args: Any, **kwargs: Any) -> None:
+        if not self.by_epoch:
+            self.is_due |= self.every_n_train_iters(runner, self.interval, self.save_begin)
+            self.is_due |= self.save_last and self.is_last_train_iter(runner)
+        if runner.optim_wrapper.should_update():
+            if self.is_due:
+                self._save_checkpoint(runner)
+            self._stop_if_signalled(runner, runner.iter + 1)
+
+    def after_val_iter(self, runner: Runner, *args: Any, **kwargs: Any) -> None:
+        # No save is made from here, since an EMA's weights are in the model.
+        if getattr(self, "saved_steps", None) == runner.iter:
+            self._stop_if_signalled(runner, runner.iter)
+
+    def after_train(self, runner: Runner) -> None:
+        self._stop_if_signalled(runner, runner.iter)
+        super().after_train(runner)
+
+    def after_train_or_error(self, runner: Runner) -> None:
+        for number, handler in getattr(self, "handlers", {}).items():
+            signal.signal(number, handler)
+
+    def _stop_if_signalled(self, runner: Runner, steps: int) -> None:
         number = torch.tensor(self.signal_number)
         all_reduce(number, op="max")  # All processes must stop at the same step.
         if number:
-            self._save_checkpoint_with_step(runner, 0, {"iter": runner.iter + 1})
+            if steps != self.saved_steps:
+                self._save_checkpoint_with_step(runner, 0, {"iter": steps})
             runner.logger.warning(
                 "Stopped with a checkpoint saved. To continue, add --resume to the command."
             )
             barrier()
+            runner.visualizer.close()
             raise SystemExit(128 + int(number))
 
-    def after_run(self, runner: Runner) -> None:
-        for number, handler in getattr(self, "handlers", {}).items():
-            signal.signal(number, handler)
-
     def _save_checkpoint_with_step(self, runner: Runner, step: int, meta: dict) -> None:
+        self.is_due, self.saved_steps = False, meta["iter"]
         if not is_main_process():
             return
         name = checkpoint_name(*divmod(meta["iter"], len(runner.train_dataloader)))
@@ -56,20 +84,40 @@ class SafeCheckpointHook(CheckpointHook):
             for old in saved[saved.index(Path(self.out_dir, name)) + self.max_keep_ckpts :]:
                 old.unlink()
 
+    def _save_best_checkpoint(self, runner: Runner, metrics: dict) -> None:
+        if not self.save_best:
+            return
+        # MMEngine removes the best that it knows of before it writes a better one.
+        self.best_ckpt_path = None
+        self.best_ckpt_path_dict = dict.fromkeys(self.key_indicators)
+        super()._save_best_checkpoint(runner, metrics)
+        for key in self.key_indicators if is_main_process() else ():
+            for old in self._best_files(key)[:-1]:
+                old.unlink()
+
+    def _best_files(self, key: str) -> list[Path]:
+        """Oldest first."""
+        name = "*" if key == "auto" else key.replace("/", "_")
+        files = Path(self.out_dir).glob(f"best_{name}_{self.filename_tmpl.format('*')}")
+        return sorted(files, key=lambda path: (len(path.name), path.name))
+
 
 @HOOKS.register_module()
 class FiniteLossHook(Hook):
-    """Stops the run at a loss that is not finite, before it can reach a checkpoint."""
+    """Stops every process at a loss that is not finite, before it can reach a checkpoint."""
 
     priority = "VERY_HIGH"
 
     def after_train_iter(
         self, runner: Runner, batch_idx: int, data_batch: Any = None, outputs: Any = None
     ) -> None:
-        if not torch.isfinite(outputs["loss"]):
-            photos = ", ".join(str(sample.get("img_path")) for sample in data_batch["data_samples"])
+        loss, total = outputs["loss"], outputs["loss"].detach().clone()
+        all_reduce(total)
+        if not total.isfinite():
+            own = [] if loss.isfinite() else [x.get("img_path") for x in data_batch["data_samples"]]
+            photos = ", ".join(str(path) for paths in all_gather_object(own) for path in paths)
             raise MMRefError(
-                f"The loss is {outputs['loss'].item()} at step {runner.iter + 1}, on {photos}. "
+                f"The loss is {total.item()} at step {runner.iter + 1}, on {photos}. "
                 "Check their boxes, or lower optim_wrapper.optimizer.lr, and use --resume."
             )
 

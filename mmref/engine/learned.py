@@ -12,6 +12,7 @@ from typing import Any
 from mmref.core.folder import nested_dicts
 from mmref.core.records import Record
 from mmref.engine.overrides import registered
+from mmref.engine.vetting import vetted_arguments
 
 
 def learners(config: dict) -> Iterator[tuple[tuple, dict, Any]]:
@@ -27,7 +28,9 @@ def inherit_learned(config: dict, earlier: dict) -> dict:
     for path, part, kind in learners(config):
         source = earlier_parts.get(path, {})
         if source.get("type") == part["type"]:
-            part.update({key: source[key] for key in kind.learned_fields if key in source})
+            known = {key: source[key] for key in kind.learned_fields if key in source}
+            news = {key: x for key, x in known.items() if key not in part or part[key] != x}
+            part.update(vetted_arguments(news, [kind]))
     return config
 
 

@@ -4,84 +4,84 @@ No random state is stored. Each sample and each step seeds itself from the run's
 place in the run, so the number of loader workers makes no difference either.
 """
 
-import random
-import signal
-from collections.abc import Generator
 from contextlib import closing
-from typing import Any
 
 import numpy as np
 import torch
 from mmdet.registry import LOOPS
+from mmengine.dist import all_reduce
 from mmengine.runner import EpochBasedTrainLoop
-from torch.utils.data import DataLoader, Dataset
+from torch import nn
 
-from mmref.core.errors import MMRefError
+from mmref.engine.accumulation import EvenAccumulation
+from mmref.engine.batches import Batch, load_batches, seed_everything
+from mmref.engine.processes import share_first
 
-
-class SeededSamples(Dataset):
-    """Samples by (index, seed). A user's mistake is returned, for the main process to raise."""
-
-    def __init__(self, dataset: Dataset) -> None:
-        self.dataset = dataset
-
-    def __getitem__(self, draw: tuple[int, int]) -> Any:
-        index, seed = draw
-        random.seed(seed)
-        np.random.seed(seed)
-        try:
-            return self.dataset[index]
-        except MMRefError as error:
-            return error
-
-
-def _outlast_signals(worker: int) -> None:
-    """Schedulers signal every process of a job; a worker's death would abort the last save."""
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.SIG_IGN)
+_REMEMBERED_STEPS = 10_000
 
 
 @LOOPS.register_module()
 class ResumableTrainLoop(EpochBasedTrainLoop):
     _epoch: int
     _iter: int
+    skipped = 0  # Samples that the pipeline dropped in this epoch, on all processes.
 
-    def start_at(self, epochs: int, steps: int) -> None:
-        self._epoch = epochs
+    def start_at(self, epochs: int, steps: int, skipped: int) -> None:
+        self._epoch, self.skipped = epochs, skipped if steps else 0
         self._iter = epochs * len(self.dataloader) + min(steps, len(self.dataloader))
+
+    def run(self) -> nn.Module:
+        try:
+            return super().run()
+        finally:
+            self.runner.call_hook("after_train_or_error")
 
     def run_epoch(self) -> None:
         self.runner.call_hook("before_train_epoch")
         self.runner.model.train()
-        done = self._iter - self._epoch * len(self.dataloader)
-        with closing(self._batches(done)) as batches:  # Closing it ends the loader's workers.
+        steps = len(self.dataloader)
+        done = self._iter - self._epoch * steps
+        examples: list[str] = []
+        optimiser = EvenAccumulation(self.runner.optim_wrapper, done, steps)
+        with closing(load_batches(self.dataloader, done, self._seeds)) as batches:
             for step, batch in enumerate(batches, done):
-                torch.manual_seed(self._seeds(step, 1)[0])
-                self.run_iter(step, batch)
+                self._take_step(step, batch, optimiser)
+                examples = [*examples, *batch.skipped][:3]
+        self._report_skipped(examples)
+        share_first(self.runner.model.buffers())  # So that all validate the model that is saved.
+        for history in self.runner.message_hub.log_scalars.values():
+            # By default it keeps a million values, and copies them all at each step.
+            history.max_length = max(steps, _REMEMBERED_STEPS)
         self.runner.call_hook("after_train_epoch")
         self._epoch += 1
+
+    def _take_step(self, step: int, batch: Batch, optimiser: EvenAccumulation) -> None:
+        # A detector's samples have no expressions; each counts as one.
+        own = sum(len(x.get("expressions", [None])) for x in batch.data["data_samples"])
+        counts = torch.tensor([own, 0 if batch.is_stand_in else own, len(batch.skipped)])
+        all_reduce(counts)
+        averaged, counted, skipped = counts.tolist()
+        self.skipped += skipped
+        optimiser.expect(averaged, counted, batch.is_stand_in)
+
+        (seed,) = self._seeds(step, 1)
+        seed_everything(seed)
+        torch.manual_seed(seed)  # For a GPU's generator.
+        place = {"batch_idx": step, "data_batch": batch.data}
+        self.runner.call_hook("before_train_iter", **place)
+        outputs = self.runner.model.train_step(batch.data, optim_wrapper=optimiser)
+        self.runner.call_hook("after_train_iter", **place, outputs=outputs)
+        self._iter += 1
 
     def _seeds(self, step: int, count: int) -> list[int]:
         place = [self.runner.seed, self.runner.rank, self._epoch, step, count]
         return np.random.SeedSequence(place).generate_state(count).tolist()
 
-    def _batches(self, done: int) -> Generator[Any, None, None]:
-        template = self.dataloader
-        draws = [
-            list(zip(indices, self._seeds(step, len(indices)), strict=True))
-            for step, indices in enumerate(template.batch_sampler)
-        ]
-        loader: DataLoader = DataLoader(
-            SeededSamples(template.dataset),
-            batch_sampler=draws[done:],
-            collate_fn=list,
-            worker_init_fn=_outlast_signals,
-            num_workers=template.num_workers,
-            prefetch_factor=template.prefetch_factor,
-            pin_memory=template.pin_memory and torch.cuda.is_available(),
-        )
-        for samples in loader:
-            for sample in samples:
-                if isinstance(sample, MMRefError):
-                    raise sample
-            yield template.collate_fn(samples)
+    def _report_skipped(self, examples: list[str]) -> None:
+        if self.skipped:
+            self.runner.logger.warning(
+                f"Epoch {self._epoch + 1} skipped {self.skipped:,} of "
+                f"{len(self.dataloader.dataset):,} samples, for which the pipeline gave None"
+                + (f", such as {', '.join(examples)}." if examples else ".")
+            )
+        self.skipped = 0

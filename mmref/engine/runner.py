@@ -6,16 +6,13 @@ Configs select it with `runner_type`, so MMDetection's own tools use it too.
 import copy
 import itertools
 import json
-import logging
-import re
-import warnings
-import zlib
+from contextlib import nullcontext
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from mmengine.config import Config
-from mmengine.dist import broadcast, master_only
+from mmengine.dist import master_only
 from mmengine.logging import MMLogger
 from mmengine.model import (
     MMDistributedDataParallel,
@@ -28,17 +25,23 @@ from mmengine.runner import Runner
 from torch import nn
 
 import mmref.engine.hooks
-import mmref.engine.loop
 from mmref.core.errors import MMRefError
 from mmref.core.files import staged
 from mmref.core.folder import FORMAT_VERSION, Json, nested_dicts
-from mmref.datasets.dataset import MissingSplitError, RecordDataset
-from mmref.engine.checkpoints import list_checkpoints, read_checkpoint, write_checkpoint
+from mmref.datasets.dataset import MissingSplitError
+from mmref.engine import resume
+from mmref.engine.budget import TensorBudget
+from mmref.engine.checkpoints import write_checkpoint
 from mmref.engine.config import building, bundled_configs, complete_loaders
-from mmref.engine.devices import choose_device, join_processes
+from mmref.engine.console import ConsoleFilter
+from mmref.engine.devices import choose_device
 from mmref.engine.learned import inherit_learned, learn_from, learners
+from mmref.engine.loop import ResumableTrainLoop
 from mmref.engine.mixed_precision import wrapper_for
+from mmref.engine.processes import join_processes, share_first
+from mmref.engine.remote import local_copy, safe_loader
 from mmref.engine.schedule import in_steps
+from mmref.engine.stock_scripts import mend_command_line
 from mmref.engine.stored import (
     MODEL_FOLDER,
     StoredModel,
@@ -46,13 +49,11 @@ from mmref.engine.stored import (
     read_model,
     write_model_folder,
 )
+from mmref.engine.vetting import trust_sources_of
 from mmref.engine.weights import load_exactly, start_from
+from mmref.engine.work_dir import claimed
 
 _RUN_NUMBERS = itertools.count(1)
-# What MMEngine says about its own internals, or once for every parameter.
-_CHATTER = re.compile(
-    r'"FileClient"|"HardDiskBackend"|^Exp name|^paramwise_options|is skipped since'
-)
 
 
 @RUNNERS.register_module()
@@ -65,6 +66,7 @@ class GroundingRunner(Runner):
 
     @classmethod
     def from_cfg(cls, cfg: Config) -> "GroundingRunner":
+        mend_command_line(cfg)
         completed = copy.deepcopy(cfg)
         complete_loaders(completed)
         # In one process, runs of the same name and second would share the first one's log.
@@ -72,8 +74,7 @@ class GroundingRunner(Runner):
             name = cfg.get("experiment_name") or Path(cfg.filename or "run").stem
             completed.experiment_name = f"{name}_{number}"
         runner = super().from_cfg(completed)
-        runner.given_config = cfg
-        runner.console.removeFilter(_is_warning)
+        runner.given_config, runner.console.is_quiet = cfg, False
         return runner
 
     @property
@@ -82,12 +83,7 @@ class GroundingRunner(Runner):
 
     @cached_property
     def data_digest(self) -> int:
-        """Tells training data apart by its content, so that it may be moved."""
-        dataset = self.train_dataloader.dataset
-        digest = len(dataset)
-        for record in dataset.records() if isinstance(dataset, RecordDataset) else ():
-            digest = zlib.crc32(ascii((Path(record.image).name, record.texts)).encode(), digest)
-        return digest
+        return resume.digest_data(self.train_dataloader.dataset)
 
     def setup_env(self, env_cfg: dict) -> None:
         join_processes(self.launcher, self.cfg.get("device"), env_cfg.get("dist_cfg"))
@@ -96,49 +92,56 @@ class GroundingRunner(Runner):
 
     def build_logger(self, log_level: int | str = "INFO", **options: Any) -> MMLogger:
         logger = super().build_logger("INFO" if log_level != "DEBUG" else log_level, **options)
-        self.console = logger.handlers[0]
+        self.console = ConsoleFilter()
+        logger.handlers[0].addFilter(self.console)
         if self.rank == 0:
-            self.console.setLevel(log_level)
-        # The environment, the config and the hooks fill pages; they go to the log file alone.
-        self.console.addFilter(_is_warning)
-        self.console.addFilter(lambda record: not _CHATTER.search(record.getMessage()))
+            logger.handlers[0].setLevel(log_level)
         return logger
 
+    def build_visualizer(self, visualizer: Any = None) -> Any:
+        with building("visualizer"):
+            built = super().build_visualizer(visualizer)
+            for backend in built._vis_backends.values():
+                backend.experiment  # noqa: B018 (It imports its library on first use.)
+            return built
+
+    def register_hooks(self, *hooks: Any) -> None:
+        with building("list of hooks"):
+            super().register_hooks(*hooks)
+
     def build_model(self, model: dict) -> nn.Module:
-        self.resumed = self._find_checkpoint() if self._resume else None
-        self.start: StoredModel | None = None
-        if self.resumed:
-            self.start = StoredModel.from_checkpoint(self.resumed[1], self.resumed[0])
-        elif origin := self._load_from or self.cfg.get("init_model"):
-            self.start = _read_start(origin)
-        earlier = self.start.description.get("model", {}) if self.start else {}
+        trust_sources_of(model)
+        self._read_start()
+        earlier = (self.start.description.get("model") if self.start else None) or {}
         self.model_config = inherit_learned(model, earlier)
         is_complete = earlier and (self.resumed or self._load_from)
         if not is_complete and any(learners(model)):
-            self.console.removeFilter(_is_warning)
+            self.console.is_quiet = False
             self._train_dataloader = self.build_dataloader(self._train_dataloader, self.seed)
-            self.console.addFilter(_is_warning)
+            self.console.is_quiet = True
             records = list(self._train_dataloader.dataset.records())
             self.model_config = learn_from(self.model_config, records)
-        return build_model(self.model_config)
+        stored = self.start.weights.values() if self.start else ()
+        with TensorBudget(stored, has_more=True) if earlier else nullcontext():
+            return build_model(self.model_config)
 
-    def _find_checkpoint(self) -> tuple[Path, dict] | None:
-        """The one that the user named, or else the newest that is whole."""
-        if self._load_from:
-            return Path(self._load_from), _read_resumable(Path(self._load_from))
-        faults = []
-        for path in list_checkpoints(self.work_dir):
-            try:
-                return path, _read_resumable(path)
-            except MMRefError as error:
-                self.logger.warning(f"Skipping a checkpoint: {error}")
-                faults.append(error)
-        if faults or Path(self.work_dir, MODEL_FOLDER).exists():
-            raise MMRefError(
-                f"{self.work_dir} holds a run but no whole checkpoint to resume it from. "
-                "Choose another --work-dir to start again."
-            )
-        return None
+    def _read_start(self) -> None:
+        """Find the checkpoint to resume, or else the model to start from, if there is either."""
+        named = Path(local_copy(self._load_from)) if self._load_from else None
+        self.resumed = resume.find_checkpoint(self, named) if self._resume else None
+        self.start: StoredModel | None = None
+        if self.resumed:
+            self.start = StoredModel.from_checkpoint(*self.resumed)
+            if self._randomness_cfg.get("seed") is None:
+                seed = self.resumed.checkpoint["meta"]["seed"]
+                self.set_randomness(**{**self._randomness_cfg, "seed": seed})
+        elif origin := self._load_from or self.cfg.get("init_model"):
+            if not Path(origin).exists() and Path(origin).name in bundled_configs():
+                raise MMRefError(
+                    f"Training starts from {origin}, which does not exist. Make it with `mmref "
+                    f"train {Path(origin).name}`, or name another model with --init."
+                )
+            self.start = read_model(local_copy(str(origin)))
 
     def wrap_model(self, model_wrapper_cfg: dict | None, model: nn.Module) -> nn.Module:
         model = model.to(self.device)
@@ -172,6 +175,18 @@ class GroundingRunner(Runner):
         steps = len(self.train_dataloader)
         return super().build_param_scheduler([in_steps(part, steps, stretch) for part in parts])
 
+    def build_train_loop(self, loop: Any) -> Any:
+        if isinstance(loop, dict) and loop.get("type") == "EpochBasedTrainLoop":
+            loop = {**loop, "type": ResumableTrainLoop}
+        with building("train_cfg"):
+            loop = super().build_train_loop(loop)
+        if not isinstance(loop, ResumableTrainLoop):
+            raise MMRefError(
+                f"A run with {type(loop).__name__} could not be resumed. Set train_cfg to "
+                "dict(type='ResumableTrainLoop', max_epochs=N)."
+            )
+        return loop
+
     def build_val_loop(self, loop: Any) -> Any:
         try:
             return super().build_val_loop(loop)
@@ -180,22 +195,20 @@ class GroundingRunner(Runner):
             return None
 
     def train(self) -> nn.Module:
-        model_folder = Path(self.work_dir, MODEL_FOLDER)
+        work_dir = Path(self.work_dir)
         is_its_own = self._resume and (
             not self._load_from
-            or Path(self._load_from).resolve().is_relative_to(Path(self.work_dir).resolve())
+            or Path(self._load_from).resolve().is_relative_to(work_dir.resolve())
         )
-        if not is_its_own and (list_checkpoints(self.work_dir) or model_folder.exists()):
-            raise MMRefError(
-                f"{self.work_dir} already holds a run. Continue it with a bare --resume, or choose "
-                "another --work-dir."
-            )
-        self._save_config()
-        model = super().train()
-        if self.rank == 0:
-            snapshot = self._snapshot()
-            write_model_folder(model_folder, snapshot["mmref"], snapshot["state_dict"])
-            self.logger.info(f"The model is in {model_folder}")
+        with claimed(work_dir, is_its_own):
+            self._save_config()
+            model = super().train()
+            if self.rank == 0:
+                snapshot = self._snapshot()
+                write_model_folder(
+                    work_dir / MODEL_FOLDER, snapshot["mmref"], snapshot["state_dict"]
+                )
+                self.logger.info(f"The model is in {work_dir / MODEL_FOLDER}")
         return model
 
     def dump_config(self) -> None:
@@ -211,49 +224,24 @@ class GroundingRunner(Runner):
     def _init_model_weights(self) -> None:
         if self.resumed:
             return
-        if self.start:
-            start_from(self.bare_model, self.start.weights, self.start.source)
-        else:
-            self.bare_model.init_weights()
-        for value in self.bare_model.state_dict().values():
-            shared = value.contiguous()
-            broadcast(shared)
-            value.copy_(shared)
+        with safe_loader():
+            if self.start:
+                start_from(self.bare_model, self.start.weights, self.start.source)
+            else:
+                self.bare_model.init_weights()
+        share_first(self.bare_model.state_dict().values())
         self._has_loaded, self.start = True, None
 
     def load_or_resume(self) -> None:
         if self._has_loaded or self.start is None:
             return
-        checkpoint = self.resumed[1] if self.resumed else {"state_dict": self.start.weights}
+        checkpoint = self.resumed.checkpoint if self.resumed else {"state_dict": self.start.weights}
         self.call_hook("after_load_checkpoint", checkpoint=checkpoint)
-        load_exactly(self.bare_model, checkpoint["state_dict"], self.start.source)
+        load_exactly(self.bare_model, resume.trained_weights(self, checkpoint), self.start.source)
         if self.resumed:
-            self._restore_progress(checkpoint)
+            resume.restore_progress(self, checkpoint)
             self.logger.info(f"Resumed from {self.start.source} at step {self.iter}.")
         self._has_loaded, self.start, self.resumed = True, None, None
-
-    def _restore_progress(self, checkpoint: dict) -> None:
-        """The optimiser's moments are stored; its settings and the schedule are the config's."""
-        meta = checkpoint["meta"]
-        if meta["data_digest"] != self.data_digest:
-            data = checkpoint["mmref"]["data"] or {}
-            raise MMRefError(
-                f"This run was trained on other data ({data.get('path', data.get('type'))}). "
-                "Give the same --data as before, or fine-tune with --init in another --work-dir."
-            )
-        if meta["max_iters"] != self.max_iters:
-            self.logger.warning(
-                f"The run was {meta['max_iters']:,} steps long, and is now {self.max_iters:,}."
-            )
-        self.train_loop.start_at(meta["epoch"], meta["step"])
-        groups = self.optim_wrapper.optimizer.state_dict()["param_groups"]
-        current = self.optim_wrapper.state_dict()
-        stored = {key: checkpoint["optimizer"].get(key, value) for key, value in current.items()}
-        self.optim_wrapper.load_state_dict({**stored, "param_groups": groups})
-        with warnings.catch_warnings(action="ignore"):  # About stepping before the optimiser.
-            for _ in range(self.iter):
-                for scheduler in self.param_schedulers or ():
-                    scheduler.step()
 
     def describe(self) -> Json:
         """What a stored model needs beside its weights, and how it was to be tested."""
@@ -270,6 +258,13 @@ class GroundingRunner(Runner):
         return description
 
     def _snapshot(self, **rest: Any) -> dict:
+        for name, weight in self.bare_model.named_parameters():
+            # A gradient can overflow while its loss does not, and the next loss comes too late.
+            if weight.requires_grad and not weight.isfinite().all():
+                raise MMRefError(
+                    f"{name} is no longer finite, so nothing was saved. Lower "
+                    "optim_wrapper.optimizer.lr, and use --resume."
+                )
         weights = dict(self.bare_model.state_dict())
         checkpoint = {"mmref": self.describe(), "state_dict": weights, **rest}
         self.call_hook("before_save_checkpoint", checkpoint=checkpoint)  # EMA swaps its weights in.
@@ -280,30 +275,5 @@ class GroundingRunner(Runner):
         self, out_dir: str, filename: str, meta: dict | None = None, **options: Any
     ) -> None:
         steps = meta["iter"] if meta and "iter" in meta else self.iter
-        epoch, step = divmod(steps, len(self.train_dataloader))
-        training = {"meta": {"epoch": epoch, "step": step, "iter": steps, "seed": self.seed}}
-        training["meta"] |= {"max_iters": self.max_iters, "data_digest": self.data_digest}
-        if options.get("save_optimizer", True):
-            training["optimizer"] = self.optim_wrapper.state_dict()
-            del training["optimizer"]["param_groups"]
+        training = resume.training_state(self, steps, options.get("save_optimizer", True))
         write_checkpoint(self._snapshot(**training), Path(out_dir, filename))
-
-
-def _is_warning(record: logging.LogRecord) -> bool:
-    return record.levelno >= logging.WARNING
-
-
-def _read_resumable(path: Path) -> dict:
-    checkpoint = read_checkpoint(path)
-    if not {"mmref", "meta", "optimizer"} <= checkpoint.keys():
-        raise MMRefError(f"{path} has no training state to resume. Fine-tune from it with --init.")
-    return checkpoint
-
-
-def _read_start(origin: str) -> StoredModel:
-    if not Path(origin).exists() and Path(origin).name in bundled_configs():
-        raise MMRefError(
-            f"Training starts from {origin}, which does not exist. Make it with `mmref train "
-            f"{Path(origin).name}`, or name another model with --init."
-        )
-    return read_model(origin)

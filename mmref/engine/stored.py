@@ -13,31 +13,29 @@ from torch import Tensor, nn
 from mmref.core import folder
 from mmref.core.errors import MMRefError
 from mmref.core.files import StrPath, staged
+from mmref.engine.budget import TensorBudget
 from mmref.engine.centernet import convert_centernet, is_centernet
 from mmref.engine.checkpoints import list_checkpoints, read_checkpoint
 from mmref.engine.config import building
 from mmref.engine.learned import inherit_learned
-from mmref.engine.overrides import registered
+from mmref.engine.remote import safe_loader
+from mmref.engine.vetting import vetted
 from mmref.engine.weights import load_exactly
 
 MODEL_FOLDER = "model"
-# MMDetection looks these up in `mmcv.ops`, not in a registry.
-_OPERATORS = ("nms", "soft_nms", "RoIAlign")
 
 
 @dataclass
 class StoredModel:
     source: Path
     weights: dict[str, Tensor]
-    description: folder.Json  # Empty for weights that mmref did not save.
+    description: folder.Json  # Not yet vetted. Empty for weights that mmref did not save.
 
     @classmethod
     def from_checkpoint(cls, checkpoint: dict, source: Path) -> "StoredModel":
         weights = checkpoint["state_dict"]
         if "mmref" in checkpoint:
-            description = folder.check_description(checkpoint["mmref"], source)
-            check_types(description, source)
-            return cls(source, weights, description)
+            return cls(source, weights, folder.check_description(checkpoint["mmref"], source))
         if all(key.startswith("module.") for key in weights):  # Saved from inside a wrapper.
             weights = {key.removeprefix("module."): value for key, value in weights.items()}
         return cls(source, convert_centernet(weights) if is_centernet(weights) else weights, {})
@@ -45,33 +43,24 @@ class StoredModel:
     def build(self, config: dict | None = None) -> nn.Module:
         """The model, ready to answer: as it was saved, or as a model `config` describes it."""
         if config is not None:
-            config = inherit_learned(config, self.description.get("model", {}))
-        elif "model" not in self.description:
+            config = inherit_learned(config, self.description.get("model") or {})
+        elif self.description.get("model"):
+            config = vetted(self.description["model"])
+        else:
             raise MMRefError(
                 f"{self.source} holds weights but no model description. Give the config too: "
                 "mmref test CONFIG CHECKPOINT."
             )
-        model = build_model(config or self.description["model"])
+        has_towers = any(part.get("pretrained") for _, part in folder.nested_dicts(config))
+        with TensorBudget(self.weights.values(), has_towers):
+            model = build_model(config)
         load_exactly(model, self.weights, self.source)
         return model.eval()
 
 
 def build_model(config: dict) -> Any:
-    with DefaultScope.overwrite_default_scope("mmdet"), building("model"):
+    with DefaultScope.overwrite_default_scope("mmdet"), building("model"), safe_loader():
         return MODELS.build(ConfigDict(config))
-
-
-def check_types(description: folder.Json, source: Path) -> None:
-    """MMEngine imports any `type` or `_scope_` that it does not know, and importing runs code."""
-    for _, part in folder.nested_dicts(description):
-        kind = part.get("type")
-        if "_scope_" in part:
-            raise MMRefError(f"{source} names the scope {part['_scope_']!r}, which is not allowed.")
-        if kind is not None and kind not in _OPERATORS and not registered(kind):
-            raise MMRefError(
-                f"{source} names the type {kind!r}, which is not registered. If it comes from a "
-                "plug-in that you trust, pass --plugin MODULE, or import that module first."
-            )
 
 
 def read_model(location: StrPath) -> StoredModel:

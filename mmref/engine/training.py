@@ -8,10 +8,11 @@ from mmengine.dist import barrier
 from mmengine.registry import RUNNERS
 from torch import nn
 
-from mmref.engine.checkpoints import list_checkpoints
 from mmref.engine.config import set_epochs
+from mmref.engine.remote import local_copy
 from mmref.engine.runner import GroundingRunner
 from mmref.engine.stored import MODEL_FOLDER, read_model
+from mmref.engine.work_dir import holds_a_run
 
 DETECTOR_FOLDER = "detector"
 
@@ -45,8 +46,9 @@ def _run(config: Config) -> nn.Module:
 def _is_past_the_detector(config: Config) -> bool:
     """The head's checkpoints hold the detector too."""
     if config.get("resume") and config.get("load_from"):
-        return read_model(config.load_from).description.get("model", {}).get("trains") != "detector"
-    return bool(list_checkpoints(config.work_dir)) or Path(config.work_dir, MODEL_FOLDER).exists()
+        description = read_model(local_copy(config.load_from)).description
+        return (description.get("model") or {}).get("trains") != "detector"
+    return holds_a_run(Path(config.work_dir))
 
 
 def _detector_config(config: Config) -> Config:

@@ -79,7 +79,9 @@ class GroundingMetric(BaseMetric):
         out_file: str | None = None,
         report_file: str | None = None,
     ) -> None:
-        super().__init__()
+        # Despite its name, this gathers through the process group, on a CPU too. The other way
+        # passes pickles through the current folder, which several machines may not share.
+        super().__init__(collect_device="gpu")
         self.thresholds, self.out_file, self.report_file = thresholds, out_file, report_file
 
     def process(self, data_batch: Any, data_samples: Sequence[dict]) -> None:

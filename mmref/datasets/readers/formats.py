@@ -7,11 +7,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from mmref.core.errors import MMRefError
+from mmref.core.files import MAX_FILE_BYTES, check_file_size
 from mmref.datasets.readers import published, refer, table
 from mmref.datasets.readers.drafts import Annotations
 from mmref.datasets.readers.text_files import json_lines, load_json, open_text
-
-MAX_FILE_BYTES = 2 * 1024**3
 
 
 def read_annotations(file: Path) -> Annotations:
@@ -41,12 +40,8 @@ def collection_paused() -> Iterator[None]:
 def _version(file: Path) -> tuple[int, ...]:
     if not file.is_file():
         raise MMRefError(f"{file} does not exist. Check the path, or unpack the set again.")
+    check_file_size(file, MAX_FILE_BYTES, "Divide it into several files.")
     status = file.stat()
-    if status.st_size > MAX_FILE_BYTES:
-        raise MMRefError(
-            f"{file} has {status.st_size:,} bytes; the limit is {MAX_FILE_BYTES:,}. "
-            "Divide it into several files."
-        )
     return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
 
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from mmref.core.errors import MMRefError
-from mmref.core.folder import Json
+from mmref.core.errors import MMRefError, first_line
+from mmref.core.folder import CONFIG_FILE, Json
 from mmref.core.geometry import Frame
 from mmref.core.subwords import Subwords
 from mmref.core.words import Tokenizer, Vocabulary
@@ -36,19 +36,25 @@ class OnnxBackend:
     def __init__(
         self, folder: Path, export: Json, device: str | None, exact: bool, threads: int | None
     ) -> None:
-        if exact and export["int8"]:
+        try:
+            is_int8, graphs, words = export["int8"], set(export["graphs"]), export["tokenizer"]
+            self.frame = Frame(**export["frame"])
+            self.tokenizer: Tokenizer = (Vocabulary if "words" in words else Subwords)(**words)
+        except (MMRefError, ImportError):
+            raise
+        except Exception as error:  # The tokenizers library raises plain exceptions.
+            raise MMRefError(
+                f"{folder / CONFIG_FILE} is damaged: {first_line(error)} Export the model again."
+            ) from error
+        if exact and is_int8:
             raise MMRefError(f"{folder} is an int8 export, so it cannot keep to fp32.")
         self.folder, self.device, self.threads = folder, device, threads
-        self.frame = Frame(**export["frame"])
-        self.takes_candidates = REGIONS_GRAPH in export["graphs"]
-        self.can_detect = DETECTIONS_GRAPH in export["graphs"]
-        words = export["tokenizer"]
-        self.tokenizer: Tokenizer = Vocabulary(**words) if "words" in words else Subwords(**words)
+        self.takes_candidates, self.can_detect = REGIONS_GRAPH in graphs, DETECTIONS_GRAPH in graphs
         text_graph = OnnxRuntimeGraph(folder / TEXT_GRAPH, device, threads)
         self.graphs: dict[str, Graph] = {TEXT_GRAPH: text_graph}
         if text_graph.is_on_cpu and not exact and not self.takes_candidates and has_openvino():
             self.graphs[PHOTO_GRAPH] = OpenVinoGraph(folder / PHOTO_GRAPH, threads)
-        self.name = self._graph(PHOTO_GRAPH).runtime + (" int8" if export["int8"] else "")
+        self.name = self._graph(PHOTO_GRAPH).runtime + (" int8" if is_int8 else "")
 
     def _graph(self, name: str) -> Graph:
         if name not in self.graphs:

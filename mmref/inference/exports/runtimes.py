@@ -1,7 +1,9 @@
 """Running an ONNX graph. Both runtimes report home by default; here, neither does."""
 
 import importlib.util
+import mmap
 import os
+import re
 import sys
 import threading
 from pathlib import Path
@@ -13,6 +15,10 @@ import numpy as np
 from mmref.core.errors import MMRefError
 
 Arrays = dict[str, np.ndarray]
+
+# ONNX names a file of weights under the key "location". In protobuf, a string follows its length,
+# here 8, which may also be padded out to end in a zero byte.
+_EXTERNAL_DATA = re.compile(rb"location(?<=[\x08\x00]location)")
 
 
 class Graph(Protocol):
@@ -48,6 +54,18 @@ def import_openvino() -> ModuleType:
     return openvino
 
 
+def _check_is_self_contained(path: Path) -> None:
+    """Exports hold their weights, so no runtime is ever left to follow a path that one names."""
+    if not path.is_file() or not path.stat().st_size:
+        raise MMRefError(f"{path} is missing or empty. Copy the whole export, or export it again.")
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        if _EXTERNAL_DATA.search(content):
+            raise MMRefError(
+                f"{path} takes weights from another file, which could be any on this machine, so "
+                "it was not loaded. Export the model again."
+            )
+
+
 def _unreadable(path: Path, runtime: str, error: Exception) -> MMRefError:
     reason = str(error).strip().splitlines()[-1]
     return MMRefError(f"{runtime} cannot load {path}: {reason} Export it again, or upgrade.")
@@ -57,6 +75,7 @@ class OnnxRuntimeGraph:
     runtime = "ONNX Runtime"
 
     def __init__(self, path: Path, device: str | None = None, threads: int | None = None) -> None:
+        _check_is_self_contained(path)
         onnxruntime = import_onnxruntime()
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads or 0
@@ -92,6 +111,7 @@ class OpenVinoGraph:
     runtime = "OpenVINO"
 
     def __init__(self, path: Path, threads: int | None = None) -> None:
+        _check_is_self_contained(path)
         settings = {"INFERENCE_NUM_THREADS": threads} if threads else {}
         try:
             self.compiled = import_openvino().Core().compile_model(path, "CPU", settings)

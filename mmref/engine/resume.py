@@ -1,0 +1,136 @@
+"""The training state that a checkpoint holds: taking it, finding it again, and putting it back."""
+
+import zlib
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from mmengine.dist import all_gather_object
+from mmengine.hooks import EMAHook
+from mmengine.runner import Runner
+
+from mmref.core.errors import MMRefError
+from mmref.datasets.dataset import RecordDataset
+from mmref.engine.checkpoints import list_checkpoints, read_checkpoint
+from mmref.engine.work_dir import holds_a_run
+
+_PROGRESS = ("epoch", "step", "iter", "seed", "max_iters", "data_digest")
+
+
+class Resumed(NamedTuple):
+    checkpoint: dict
+    path: Path
+
+
+def find_checkpoint(runner: Runner, named: Path | None) -> Resumed | None:
+    """The one that the user named, or else the newest that is whole."""
+    found = _read_resumable(named) if named else _newest_whole(runner)
+    if len(set(all_gather_object(found and found.checkpoint["meta"]["iter"]))) > 1:
+        raise MMRefError(
+            f"The processes find different checkpoints in {runner.work_dir}. Put the work "
+            "directory on a disk that all the machines share."
+        )
+    return found
+
+
+def _newest_whole(runner: Runner) -> Resumed | None:
+    for path in list_checkpoints(runner.work_dir):
+        try:
+            return _read_resumable(path)
+        except MMRefError as error:
+            runner.logger.warning(f"Skipping a checkpoint: {error}")
+    if holds_a_run(Path(runner.work_dir)):
+        raise MMRefError(
+            f"{runner.work_dir} holds a run but no whole checkpoint to resume it from. "
+            "Choose another --work-dir to start again."
+        )
+    return None
+
+
+def _read_resumable(path: Path) -> Resumed:
+    checkpoint = read_checkpoint(path)
+    parts = [checkpoint.get(key) for key in ("mmref", "meta", "optimizer")]
+    if not all(isinstance(part, dict) for part in parts) or not all(
+        isinstance(checkpoint["meta"].get(key), int) for key in _PROGRESS
+    ):
+        raise MMRefError(f"{path} has no training state to resume. Fine-tune from it with --init.")
+    return Resumed(checkpoint, path)
+
+
+def digest_data(dataset: Any) -> int:
+    """Tells training data apart by its content, so that it may be moved."""
+    digest = len(dataset)
+    for record in dataset.records() if isinstance(dataset, RecordDataset) else ():
+        digest = zlib.crc32(ascii((Path(record.image).name, record.texts)).encode(), digest)
+    return digest
+
+
+def _digest_optimiser(runner: Runner) -> int:
+    """Moments fit only the same kind of optimiser, over the same weights in the same order."""
+    optimiser = runner.optim_wrapper.optimizer
+    names = {weight: name for name, weight in runner.bare_model.named_parameters()}
+    order = [names.get(weight) for group in optimiser.param_groups for weight in group["params"]]
+    return zlib.crc32(ascii((type(optimiser).__name__, order)).encode())
+
+
+def training_state(runner: Runner, steps: int, with_optimiser: bool) -> dict:
+    """For a run that has taken `steps`. The optimiser's settings and schedule are the config's."""
+    epoch, step = divmod(steps, len(runner.train_dataloader))
+    progress = epoch, step, steps, int(runner.seed), runner.max_iters, runner.data_digest
+    notes = runner.message_hub.runtime_info
+    meta = {
+        **dict(zip(_PROGRESS, progress, strict=True)),
+        "epoch_steps": len(runner.train_dataloader),
+        "skipped": runner.train_loop.skipped,
+        "optimizer_digest": _digest_optimiser(runner),
+        "best": {key: float(x) for key, x in notes.items() if key.startswith("best_score")},
+    }
+    if not with_optimiser:
+        return {"meta": meta}
+    state = runner.optim_wrapper.state_dict()
+    return {"meta": meta, "optimizer": _what_it_learned(state)}
+
+
+def _what_it_learned(state: dict) -> dict:
+    return {key: state[key] for key in ("state", "loss_scaler") if state.get(key)}
+
+
+def trained_weights(runner: Runner, checkpoint: dict) -> dict:
+    """With an EMA, `state_dict` is the average, which its hook swaps out if there still is one."""
+    if "ema_state_dict" not in checkpoint or any(isinstance(x, EMAHook) for x in runner.hooks):
+        return checkpoint["state_dict"]
+    runner.logger.warning("The config no longer has an EMA, so the run's average is dropped.")
+    return {key: checkpoint["ema_state_dict"][f"module.{key}"] for key in checkpoint["state_dict"]}
+
+
+def restore_progress(runner: Runner, checkpoint: dict) -> None:
+    meta, steps = checkpoint["meta"], len(runner.train_dataloader)
+    if meta["data_digest"] != runner.data_digest:
+        data = checkpoint["mmref"].get("data") or {}
+        raise MMRefError(
+            f"This run was trained on other data ({data.get('path', data.get('type'))}). "
+            "Give the same --data as before, or fine-tune with --init in another --work-dir."
+        )
+    if meta["max_iters"] != runner.max_iters:
+        runner.logger.warning(
+            f"The run was {meta['max_iters']:,} steps long, and is now {runner.max_iters:,}."
+        )
+    # With another batch size or number of processes, the same share of the epoch is done.
+    step = meta["step"] * steps // (meta.get("epoch_steps") or steps)
+    runner.train_loop.start_at(meta["epoch"], step, meta.get("skipped", 0))
+    digest = _digest_optimiser(runner)
+    if meta.get("optimizer_digest", digest) == digest:
+        wrapper = runner.optim_wrapper
+        wrapper.load_state_dict(wrapper.state_dict() | _fitting(checkpoint, wrapper.state_dict()))
+    else:
+        runner.logger.warning(
+            "The optimiser, or which weights it trains, has changed, so its moments start afresh."
+        )
+    for _ in range(min(runner.iter, runner.max_iters)):
+        for scheduler in runner.param_schedulers or ():
+            scheduler.step()
+
+
+def _fitting(checkpoint: dict, current: dict) -> dict:
+    """A loss scale is of use only while the run keeps to mixed precision."""
+    learned = _what_it_learned(checkpoint["optimizer"])
+    return {key: value for key, value in learned.items() if key in current}
