@@ -96,8 +96,10 @@ def read_checkpoint(path: Path, shown_as: str | None = None) -> dict:
 
 
 def _is_weight(entry: tuple) -> bool:
+    """A tensor can claim a size for which the file has no bytes."""
     name, value = entry
-    return isinstance(name, str) and torch.is_tensor(value) and value.layout == torch.strided
+    is_dense = torch.is_tensor(value) and value.layout == torch.strided and not value.is_meta
+    return isinstance(name, str) and is_dense and value.nbytes <= value.untyped_storage().nbytes()
 
 
 def _unpickle(path: Path) -> Any:

@@ -1,8 +1,13 @@
+import json
+import unicodedata
+
 import pytest
+import tokenizers
 from hypothesis import given
 from hypothesis import strategies as st
 
 from mmref import MMRefError
+from mmref.core.subwords import Subwords
 from mmref.core.words import MAX_WORDS, Vocabulary, extend_vocabulary, split_words
 
 
@@ -53,3 +58,32 @@ def test_new_words_follow_known_ones_commonest_first():
     texts = ["red mug", "blue mug", "blue mug cup", "red"]
     assert extend_vocabulary(["cup", "the"], texts, 1) == ["cup", "the", "mug", "blue", "red"]
     assert extend_vocabulary([], texts, 3) == ["mug"]
+
+
+@given(st.text(max_size=40))
+def test_any_text_gives_plain_words_or_a_refusal(text):
+    try:
+        words = split_words(text)
+    except MMRefError:
+        assert not any(character.isascii() and character.isalnum() for character in text)
+        return
+    assert {unicodedata.category(character)[0] for character in "".join(words)} <= set("LMN")
+
+
+sentences = st.lists(st.sampled_from(["the", "cup", "mug", "red", "杯"]), min_size=1, max_size=6)
+
+
+@given(st.lists(sentences, min_size=1, max_size=5))
+def test_both_tokenisers_give_each_text_its_own_words(rows):
+    known = ["the", "cup", "杯"]
+    ids = {word: index for index, word in enumerate(["<pad>", "<unk>", *known])}
+    backend = tokenizers.Tokenizer(tokenizers.models.WordLevel(ids, "<unk>"))
+    backend.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
+    texts = [", ".join(row).title() for row in rows]
+    for made in (Vocabulary(known), Subwords(backend.to_str(), 0, 6)):
+        tokenizer = type(made)(**json.loads(json.dumps(made.describe())))
+        tokens, mask = tokenizer.encode(texts)
+        assert not tokens[~mask].any()
+        for row, text, own, is_real in zip(rows, texts, tokens, mask, strict=True):
+            assert own[is_real].tolist() == [ids.get(word, 1) for word in row]
+            assert tokenizer.unknown_words(text) == [word for word in row if word not in known]

@@ -132,3 +132,20 @@ def test_an_unsafe_or_unknown_zip_is_refused_whole(tmp_path, capsys, monkeypatch
     assert main(["download", "--zip", str(file), "--to", str(tmp_path / "a/b/c")]) == 1
     assert cause in capsys.readouterr().err
     assert list(tmp_path.iterdir()) == [file]
+
+
+def test_a_link_or_an_unbounded_compression_is_refused(tmp_path, capsys):
+    link, packed = zipfile.ZipInfo("refcoco/link"), zipfile.ZipInfo("refcoco/packed")
+    link.external_attr, packed.compress_type = 0o120777 << 16, zipfile.ZIP_BZIP2
+    for member, cause in ((link, "outside its folder"), (packed, "compressed in a rare way")):
+        (tmp_path / "bad.zip").write_bytes(zipped({member: b"../.."}))
+        assert main(["download", "--zip", f"{tmp_path}/bad.zip", "--to", f"{tmp_path}/root"]) == 1
+        assert cause in capsys.readouterr().err
+    assert not (tmp_path / "root").exists()
+
+
+def test_a_reply_past_the_limit_is_dropped(server, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(download, "MAX_UNPACKED_BYTES", 5)
+    assert main(["download", "refcoco"]) == 1
+    assert "sends over 5 bytes" in capsys.readouterr().err
+    assert not list(tmp_path.glob("data/**/*.zip*"))

@@ -11,6 +11,7 @@ from mmengine.logging import HistoryBuffer
 import mmref
 from mmref import MMRefError
 from mmref.engine.checkpoints import read_checkpoint
+from tests.stored.samples import NEWEST
 
 
 @pytest.fixture
@@ -89,3 +90,14 @@ def test_one_missing_tensor_fails_every_command(run, folder, scene, tmp_path):
     for command in (["test"], ["predict", scene, "the circle"], ["export", tmp_path / "export"]):
         assert "missing: head.bias" in run(*command, "--model", folder).refusal()
     assert not (tmp_path / "export").exists()
+
+
+def test_mutatts_weights_do_not_pass_for_rccfs(run, train, scenes):
+    mutatt = NEWEST / "mutatt/model"
+    assert (
+        "do not fit this RCCF"
+        in run("test", "rccf_tiny_scenes", mutatt, "--data", scenes).refusal()
+    )
+    options = ["--epochs", 1, "--cfg-options", "model.text_encoder.embedding_channels=4"]
+    log = train("run", "--init", mutatt, *options).err
+    assert "detector.rpn_head.rpn_conv.weight" in log.partition("Skipped, as they do not fit")[2]

@@ -1,5 +1,6 @@
 import json
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -8,6 +9,7 @@ import mmdet
 import pytest
 import torch
 from mmengine.logging import MessageHub
+from PIL import ExifTags, Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import mmref
@@ -15,6 +17,7 @@ from mmref.engine.checkpoints import list_checkpoints
 from mmref.engine.config import find_config
 from mmref.engine.stored import read_model
 from tests.processes import Job, script
+from tests.stored.samples import TABLE
 
 from .parts import assert_same_weights, pipeline, write_config
 
@@ -27,6 +30,21 @@ def test_a_seed_decides_the_weights(train, tmp_path):
     assert_same_weights(tmp_path / "first", tmp_path / "again")
     with pytest.raises(AssertionError):
         assert_same_weights(tmp_path / "first", tmp_path / "other")
+
+
+def test_a_rotated_photo_trains_and_is_drawn_as_a_viewer_shows_it(run, tmp_path):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    for name in ("upright", "turned"):
+        folder = shutil.copytree(TABLE.parent, tmp_path / name)
+        for path in folder.glob("*.png") if name == "turned" else ():
+            Image.open(path).transpose(Image.Transpose.ROTATE_90).save(path, exif=exif)
+        data = ["--data", folder / TABLE.name]
+        run("train", write_config(tmp_path), *data, "--epochs", 1, "--work-dir", folder)
+        run("test", "--model", folder, *data, "--split", "train", "--show-dir", folder / "shown")
+    assert_same_weights(tmp_path / "upright", tmp_path / "turned")
+    upright, turned = (x.read_bytes() for x in tmp_path.glob("*/shown/*_0.jpg"))
+    assert upright == turned
 
 
 def test_a_sample_of_the_training_data_does_not_limit_a_test_on_other_data(
