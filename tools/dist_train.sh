@@ -4,5 +4,5 @@
 set -euo pipefail
 exec "${PYTHON:-python}" -m torch.distributed.run --nproc-per-node "${2:?give CONFIG PROCESSES}" \
   --nnodes "${NNODES:-1}" --node-rank "${NODE_RANK:-0}" \
-  --master-addr "${MASTER_ADDR:-127.0.0.1}" --master-port "${PORT:-29500}" \
+  --master-addr "${MASTER_ADDR:-127.0.0.1}" --master-port "${PORT:-${MASTER_PORT:-29500}}" \
   -m -- mmref train "$1" --launcher pytorch "${@:3}"

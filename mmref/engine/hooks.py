@@ -24,6 +24,8 @@ class SafeCheckpointHook(CheckpointHook):
     """
 
     def before_train(self, runner: Runner) -> None:
+        if self.out_dir not in (None, runner.work_dir):
+            raise MMRefError("--resume would not look in a checkpoint `out_dir`. Use --work-dir.")
         super().before_train(runner)
         self.signal_number, self.is_due, self.saved_steps = 0, False, runner.iter
         is_main_thread = threading.current_thread() is threading.main_thread()

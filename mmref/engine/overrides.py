@@ -2,7 +2,6 @@
 
 import difflib
 import inspect
-from collections.abc import Iterator
 from typing import Any
 
 import mmdet.registry
@@ -48,29 +47,35 @@ def registered(name: object) -> list[Any]:
     ]
 
 
-def _arguments(reader: Any) -> Iterator[str]:
-    """Names that a function takes, or a class and the bases that it passes the rest on to."""
+def _arguments(reader: Any) -> set[str] | None:
+    """Names that a function takes, or a class and the bases that it passes the rest on to.
+
+    None if the rest go somewhere else, as an EMA hook's go to the average that it builds.
+    """
+    names: set[str] = set()
     for function in (
         [vars(base)["__init__"] for base in reader.__mro__ if "__init__" in vars(base)]
         if inspect.isclass(reader)
         else [reader]
     ):
-        parameters = inspect.signature(function).parameters.values()
-        yield from (parameter.name for parameter in parameters)
-        if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
-            return
+        parameters = inspect.signature(function).parameters
+        names.update(parameters)
+        if not any(x.kind is x.VAR_KEYWORD for x in parameters.values()):
+            return names
+    return None
 
 
 def _accepted_keys(config: Config, name: str, node: dict) -> set[str] | None:
     """The keys that `node` may gain, or None if nothing here can tell."""
     if not name:
-        return {*_arguments(Runner), *_RUN_SETTINGS}
+        return {*inspect.signature(Runner).parameters, *_RUN_SETTINGS}
     kind = node.get("type", config.get("data", {}).get("type") if name == "dataset" else None)
     readers = [_READERS[name]] if name in _READERS else registered(kind)
-    if not readers:
+    taken = list(map(_arguments, readers))
+    if not taken or None in taken:
         return None
     extra = {"optim_wrapper": ["paramwise_cfg", "constructor"]}.get(name, [])
-    return {"type", "_delete_", *extra, *(key for reader in readers for key in _arguments(reader))}
+    return {"type", "_delete_", *extra, *(key for names in taken for key in names or ())}
 
 
 def check_override(config: Config, dotted: str) -> None:

@@ -36,7 +36,12 @@ def join_processes(launcher: str, device: str | None, options: dict | None = Non
     else:  # MMEngine's own start-up asks for a GPU.
         timeout = timedelta(seconds=options["timeout"]) if options.get("timeout") else None
         torch.distributed.init_process_group("gloo", timeout=timeout)
-    atexit.register(torch.distributed.destroy_process_group)
+        atexit.register(_leave)  # Its threads can abort an interpreter that ends around them.
+
+
+def _leave() -> None:
+    if is_distributed():
+        torch.distributed.destroy_process_group()
 
 
 def _read_slurm_job(port: int | None) -> None:

@@ -10,10 +10,13 @@ from urllib.parse import urlsplit
 
 import torch
 from mmengine.runner import checkpoint as stock
+from mmengine.runner.checkpoint import load_state_dict
+from torch import nn
 
 from mmref.core.errors import MMRefError
 from mmref.core.files import staged
 from mmref.engine.checkpoints import read_checkpoint
+from mmref.engine.weights import require_fitting
 
 _ZOOS = {
     "open-mmlab": stock.get_external_models,
@@ -61,8 +64,16 @@ def _load(filename: str, *args: object, **kwargs: object) -> dict:
     return {"state_dict": weights}
 
 
+def _put_in(module: nn.Module, weights: dict, *args: object, **kwargs: object) -> None:
+    require_fitting(module, weights, "the `Pretrained` checkpoint")
+    load_state_dict(module, weights, *args, **kwargs)  # It lists the rest that do not fit.
+
+
 @contextmanager
 def safe_loader() -> Iterator[None]:
     """Within this, `Pretrained` and MMEngine's other ways to a checkpoint give weights only."""
-    with mock.patch.object(stock.CheckpointLoader, "load_checkpoint", _load):
+    with (
+        mock.patch.object(stock.CheckpointLoader, "load_checkpoint", _load),
+        mock.patch.object(stock, "load_state_dict", _put_in),
+    ):
         yield

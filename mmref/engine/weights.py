@@ -35,7 +35,7 @@ def load_exactly(model: nn.Module, weights: Weights, source: Path) -> None:
     model.load_state_dict(weights)
 
 
-def _fitting(model: nn.Module, weights: Weights) -> Weights:
+def require_fitting(model: nn.Module, weights: Weights, source: Path | str) -> Weights:
     """The weights that have a place in `model`. A grown embedding keeps its first rows."""
     wanted = model.state_dict()
     tables = {f"{name}.weight" for name, x in model.named_modules() if isinstance(x, nn.Embedding)}
@@ -44,19 +44,20 @@ def _fitting(model: nn.Module, weights: Weights) -> Weights:
         place = wanted[key][: len(value)] if key in tables else wanted[key]
         return place.shape == value.shape
 
-    return {key: value for key, value in weights.items() if key in wanted and fits(key, value)}
+    fitting = {key: value for key, value in weights.items() if key in wanted and fits(key, value)}
+    if not fitting.keys() & dict(model.named_parameters()):
+        raise MMRefError(
+            f"None of the weights in {source} fit this {type(model).__name__} config; all would "
+            f"be skipped ({_some(list(weights))}). Start from a model of the same kind."
+        )
+    return fitting
 
 
 def start_from(model: BaseModule, weights: Weights, source: Path) -> None:
     """Ready `model` for fine-tuning: stored weights where they fit, its own start elsewhere."""
     if hasattr(model, "adopt"):  # It may hold the stored model as one of its parts.
         weights = model.adopt(weights, source)
-    fitting = _fitting(model, weights)
-    if not fitting.keys() & dict(model.named_parameters()):
-        raise MMRefError(
-            f"None of the weights in {source} fit this {type(model).__name__} config; all would "
-            f"be skipped ({_some(list(weights))}). Start from a model of the same kind."
-        )
+    fitting = require_fitting(model, weights, source)
     for name, part in model.named_modules():
         if all(key in fitting for key, _ in part.named_parameters(prefix=name)):
             _forget_pretrained(part)

@@ -190,6 +190,14 @@ def test_starting_weights_are_weights_only(train, served, tmp_path, start):
     assert (read_model(tmp_path / "good").weights["backbone.stem.0.weight"] == 0.25).all()
 
 
+def test_starting_weights_of_another_model_are_an_error(train, tmp_path):
+    torch.save({"fc.weight": torch.ones(2)}, tmp_path / "other.pth")
+    assert (
+        "None of the weights"
+        in train("run", extra=PRETRAINED.format(tmp_path / "other.pth")).refusal()
+    )
+
+
 def test_that_holds_through_mmdetections_own_script(served, tmp_path):
     config = write_config(tmp_path, PRETRAINED.format("open-mmlab://bad"))
     options = ["--work-dir", tmp_path, "--cfg-options", "data.train=8", "data.val=2"]

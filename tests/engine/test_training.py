@@ -131,6 +131,11 @@ def test_a_wrong_option_is_an_error(train, option, message):
     assert message in train("run", "--cfg-options", option).refusal()
 
 
+def test_an_option_that_a_hook_passes_on_is_taken(train):
+    ema = ["default_hooks.ema.type=EMAHook", "default_hooks.ema.momentum=0.5"]
+    assert train("run", "--epochs", 1, "--cfg-options", *ema).status == 0
+
+
 def test_fine_tuning_keeps_known_words_and_adds_the_rest(run, trained, scene, tmp_path):
     table = tmp_path / "mugs.csv"
     table.write_text(f"image,text,x1,y1,x2,y2\n{scene},the crimson mug,5,5,40,40\n")
