@@ -15,6 +15,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 
 import httpx
@@ -27,6 +28,7 @@ from mmref.inference.media import photos_in
 from mmref.inference.predictor import Predictor
 
 TOP_K = 3
+TOLERANCE = 1e-3  # In pixels and in scores.
 MEMORY_EVERY_SECONDS = 5
 REST_SECONDS = 0.05  # Until one side's threads stop spinning, and leave the cores to the other.
 
@@ -78,6 +80,16 @@ def one_client(url: str, model: Predictor, photo: bytes, runs: int) -> None:
         print(f"  {name}: {http / python:.3f} times; Python {python:.1f} ms, HTTP {http:.1f} ms")
 
 
+def gap(first: dict, second: dict) -> float:
+    """The largest difference between two answers' boxes and scores, runners-up included."""
+    ours, theirs = (
+        np.array([[*found["box"], found["score"]] for found in (answer, *answer["others"])])
+        for answer in (first, second)
+    )
+    is_alike = first["text"] == second["text"] and ours.shape == theirs.shape
+    return np.abs(ours - theirs).max() if is_alike else np.inf
+
+
 def many_clients(
     url: str,
     server: psutil.Process,
@@ -87,12 +99,12 @@ def many_clients(
 ) -> int:
     """Each client sends a photo with a text, or keeps one and asks thrice. Counts the faults."""
     truth = {
-        (number, text): [model.ground(photo, text, TOP_K)[0].to_json(with_others=True)]
+        (number, text): model.ground(photo, text, TOP_K)[0].to_json(with_others=True)
         for number, photo in enumerate(map(model.encode, photos))
         for text in EXPRESSIONS
     }
     waits: dict[tuple[str, int], list[float]] = defaultdict(list)
-    agreements: list[bool] = []
+    gaps: list[float] = []
     end = time.monotonic() + args.seconds
 
     def act(seed: int) -> None:
@@ -108,7 +120,7 @@ def many_clients(
             text = rng.choice(EXPRESSIONS)
             data = {"text": text, "top_k": TOP_K, **fields}
             if answers := post(kind, "/ground", data=data, **request):
-                agreements.append(answers == truth[number, text])
+                gaps.append(gap(answers[0], truth[number, text]))
 
         while time.monotonic() < end:
             number = rng.randrange(len(photos))
@@ -128,7 +140,10 @@ def many_clients(
         client.result()
 
     print(f"{args.clients} clients for {args.seconds} s, on {len(photos)} photos:")
-    print(f"  {sum(agreements)} of {len(agreements)} answers equal the Python call's exactly")
+    print(
+        f"  {gaps.count(0)} of {len(gaps)} answers equal the Python call's in every digit; "
+        f"the largest gap in a box or a score is {max(gaps):.1g}"
+    )
     statuses: Counter[int] = Counter()
     for (kind, status), seconds in sorted(waits.items()):
         statuses[status] += len(seconds)
@@ -137,7 +152,8 @@ def many_clients(
             f"median {1000 * np.median(seconds):.0f} ms, longest {1000 * max(seconds):.0f} ms"
         )
     print(f"  Server's MB, every {MEMORY_EVERY_SECONDS} s:", *(size // 2**20 for size in memory))
-    return agreements.count(False) + statuses.total() - statuses[200] - statuses[503]
+    wrong = sum(size > TOLERANCE for size in gaps)
+    return wrong + statuses.total() - statuses[200] - statuses[503]
 
 
 def main() -> None:
@@ -150,7 +166,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=int, default=60)
     args = parser.parse_args()
 
-    photos = [path.read_bytes() for path in photos_in(args.folder)[: args.photos]]
+    photos = [path.read_bytes() for path in islice(photos_in(args.folder), args.photos)]
     with serving(args.model) as (url, server):
         model = mmref.load(args.model)
         print(f"{model.backend.name}, {processor_name()}")

@@ -22,7 +22,7 @@ from mmref.serve import schemas
 from mmref.serve.corrections import write_corrections
 from mmref.serve.fields import read_fields
 from mmref.serve.intake import Intake
-from mmref.serve.limits import MAX_ZIPPED_PHOTOS, MB, BusyError, Limits
+from mmref.serve.limits import MAX_ZIPPED_PHOTOS, MB, STOPPING, BusyError, Limits
 from mmref.serve.service import Service, UnknownPhotoError
 from mmref.serve.worker import Worker
 
@@ -132,9 +132,12 @@ async def _reply(request: Request, job: Future) -> Response:
         if not result.done():
             raise ClientDisconnect
         return JSONResponse(result.result())
+    except asyncio.CancelledError:  # The server's grace for stopping is over.
+        raise BusyError(STOPPING) from None
     finally:
         result.cancel()
         leaving.cancel()
+        del job, result  # With a refusal they form a cycle, which would keep the upload in memory.
 
 
 def _refusing(status: int) -> Callable:

@@ -8,7 +8,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.types import Message
 
-from mmref.serve.limits import MB, BusyError
+from mmref.serve.limits import MB, STOPPING, BusyError
 
 _SMALL_BYTES = 2**16  # A question about a kept photo never has to wait for a place.
 
@@ -34,6 +34,8 @@ class Intake:
             except TimeoutError:
                 late = f"The request did not arrive within {self._seconds:g} seconds."
                 raise HTTPException(408, late, {"Connection": "close"}) from None
+            except asyncio.CancelledError:  # The server's grace for stopping is over.
+                raise BusyError(STOPPING) from None
             received += len(message.get("body", b""))
             self._check_size(received)
             if received > _SMALL_BYTES and not has_place:

@@ -7,6 +7,7 @@ MAX_EXPRESSIONS = 100
 MAX_TOP_K = 100
 MAX_ZIPPED_PHOTOS = 1000
 MAX_TEXT_BYTES = 4 * MB  # Once parsed, text takes many times its size.
+STOPPING = "The server is stopping."
 
 
 @dataclass(frozen=True)

@@ -142,11 +142,12 @@ def validated(schema: type[Schema], fields: Any) -> Schema:
     try:
         return schema.model_validate(fields)
     except ValidationError as error:
-        # A misspelt field is also a missing one, and the spelling is the cause.
-        fault = min(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
+        faults = error.errors(include_context=False)
+    # A misspelt field is also a missing one, and the spelling is the cause.
+    fault = min(faults, key=lambda fault: fault["type"] != "extra_forbidden")
     name = next(map(str, fault["loc"]), "entry")[:50]
     if fault["type"] == "value_error":
-        raise MMRefError(str(fault["ctx"]["error"]))
+        raise MMRefError(fault["msg"].removeprefix("Value error, "))
     if fault["type"] == "extra_forbidden":
         raise MMRefError(f"There is no field {name!r}. Use {', '.join(schema.model_fields)}.")
     if fault["type"] == "missing" and len(fault["loc"]) == 1:

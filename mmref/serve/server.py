@@ -1,7 +1,5 @@
 """Starting and stopping: the model on the caller's thread, and HTTP on another."""
 
-import asyncio
-import logging
 import socket
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -45,7 +43,6 @@ class Server(uvicorn.Server):
                 timeout_graceful_shutdown=_GRACE_SECONDS,
             )
         )
-        logging.getLogger("uvicorn.error").addFilter(_is_not_a_cut_off_request)
         service.warm_up()
         listener.listen()
 
@@ -70,8 +67,3 @@ class Server(uvicorn.Server):
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         self.worker.close()
         await super().shutdown(sockets)
-
-
-def _is_not_a_cut_off_request(record: logging.LogRecord) -> bool:
-    """A request that outlasts the grace is cancelled, which is worth no traceback."""
-    return not (record.exc_info and record.exc_info[0] is asyncio.CancelledError)

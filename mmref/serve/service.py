@@ -30,7 +30,7 @@ class Service:
         self._kept: LRUCache[str, EncodedPhoto] = LRUCache(kept_bytes, size)
 
     def warm_up(self) -> None:
-        texts = self.model.encode_texts(["the left one"], allow_unknown=True)
+        texts = self.model.encode_texts(["zzz"], allow_unknown=True)
         for _ in range(2):  # A GPU records its graph at the second photo.
             photo = self.model.encode(Image.linear_gradient("L"))
             self.model.ground(photo, texts)

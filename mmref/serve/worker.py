@@ -7,12 +7,10 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import TypeVar
 
-from mmref.serve.limits import BusyError, Limits
+from mmref.serve.limits import STOPPING, BusyError, Limits
 
 Result = TypeVar("Result")
 Queue = deque[tuple[Callable, Future]]
-
-_STOPPING = "The server is stopping."
 
 
 class Worker:
@@ -44,7 +42,7 @@ class Worker:
 
         with self._changed:
             if self._is_closed:
-                raise BusyError(_STOPPING)
+                raise BusyError(STOPPING)
             if len(queue) >= room:
                 raise BusyError(f"The queue for the model is full, with {room} waiting.")
             queue.append(entry)
@@ -67,7 +65,7 @@ class Worker:
             self._is_closed = True
             for queue in (self._quick, self._slow):
                 while entry := self._take(queue):
-                    entry[1].set_exception(BusyError(_STOPPING))
+                    entry[1].set_exception(BusyError(STOPPING))
             self._changed.notify()
 
     def _take(self, queue: Queue) -> tuple[Callable, Future] | None:
@@ -84,6 +82,13 @@ class Worker:
             try:
                 future.set_result(job())
             except Exception as error:
-                # Its frames may hold a decoded photo, in a cycle that is collected only late.
-                traceback.clear_frames(error.__traceback__)
+                _release_locals(error)
                 future.set_exception(error)
+                del entry, job, future  # This frame is one of the failure's too.
+
+
+def _release_locals(error: BaseException | None) -> None:
+    """A failure's frames form cycles, in which a half-decoded photo would wait to be collected."""
+    while error:
+        traceback.clear_frames(error.__traceback__)
+        error = error.__context__

@@ -1,5 +1,6 @@
 """Overload, made certain by a model that waits to be let go."""
 
+import gc
 import http.client
 import json
 import threading
@@ -8,8 +9,11 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
+from PIL.PngImagePlugin import PngImageFile
 
+from mmref.datasets.readers.formats import collection_paused
 from mmref.inference.predictor import Predictor
+from mmref.serve.schemas import SentFile
 
 
 class Held(Predictor):
@@ -119,6 +123,15 @@ def test_stalled_uploads_are_bounded_in_number_and_time(serve, model):
     stalled = [begin(client, "/photos", {"Content-Length": 2**20}, bytes(2**17)) for _ in range(3)]
     assert sorted(map(status_of, stalled)) == [408, 408, 503]
     assert client.post("/photos", content=bytes(2**17)).status_code == 422  # It got a place.
+
+
+def test_refused_uploads_are_freed_without_the_cycle_collector(client, scene):
+    gc.collect()
+    with collection_paused():
+        for text in ("red", "?!", "zebra"):
+            client.post("/ground", params={"text": text}, content=scene.read_bytes()[:200])
+        client.post("/ground", json={"photo_id": "a", "text": "red"})  # The last one is over.
+        assert not [thing for thing in gc.get_objects() if type(thing) in (SentFile, PngImageFile)]
 
 
 def test_the_photo_used_longest_ago_is_forgotten(serve, model, scenes):
