@@ -18,10 +18,10 @@ MAX_WHOLE_NUMBER = 2**20
 
 _STOCK_PACKAGES = ("mmdet", "mmengine", "mmcv", "torch", "torchvision", "transformers")
 # Among the rest of MMDetection are types that run a config file or fetch from the Hub as they
-# are built. These are the parts of a C4 Faster R-CNN, and plain layers, losses and box rules.
+# are built. These are the bundled detectors' parts, and plain layers, losses and box rules.
 _STOCK_PARTS = re.compile(
-    r"mmdet\.models\.(detectors\.faster_rcnn|data_preprocessors\.data_preprocessor"
-    r"|backbones\.(resnet|resnext|res2net|resnest)|dense_heads\.rpn_head"
+    r"mmdet\.models\.(detectors\.(faster_rcnn|centernet)|data_preprocessors\.data_preprocessor"
+    r"|backbones\.(resnet|resnext|res2net|resnest)|dense_heads\.(rpn|centernet)_head"
     r"|roi_heads\.(standard_roi_head|roi_extractors\.\w+|shared_heads\.res_layer"
     r"|bbox_heads\.(convfc_)?bbox_head)|losses\.\w+"
     r"|task_modules\.(assigners|coders|prior_generators|samplers)\.\w+)"
@@ -76,12 +76,23 @@ def _vetted_value(key: str, value: Any) -> Any:
             _check_architecture(value["model_type"])
         return vetted(value)
     elif isinstance(value, list):
+        for item in value:
+            _check_as_entry(item)
         return [_vetted_value(key, item) for item in value]
     elif isinstance(value, int) or (isinstance(value, float) and key in _LARGEST):
         limit = _LARGEST.get(key, MAX_WHOLE_NUMBER)
         if abs(value) > limit:
             _refuse(f"sets {key} to {value:,}; the limit is {limit:,}.")
     return value
+
+
+def _check_as_entry(item: Any) -> None:
+    """`dict()` makes a dict of a list of pairs, so a pair is checked as a key and its value too."""
+    if isinstance(item, list | dict) and len(item) == 2:
+        key, value = item
+        is_a_part = isinstance(item, dict) and key == "type"
+        if isinstance(key, str) and not is_a_part and vetted({key: value}) != {key: value}:
+            _refuse(f"sets {key} within a list, which is not allowed.")
 
 
 def _is_outside_source(key: str, value: Any) -> bool:
@@ -99,7 +110,7 @@ def vetted_data(data: Json) -> Json:
     """Where a model's own data is. Only mmref's readers and plug-ins are let near that path."""
     for _, part in nested_dicts(data):
         kinds = _registered_kinds(part["type"]) if "type" in part else []
-        if "_scope_" in part or any(map(_is_stock, kinds)):
+        if "_scope_" in part or not all(hasattr(kind, "records") for kind in kinds):
             _refuse(f"reads its data with {part.get('type')!r}, which is not allowed. Give --data.")
     return data
 
