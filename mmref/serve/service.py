@@ -67,5 +67,5 @@ class Service:
 def _preview(image: Image.Image) -> str:
     file = io.BytesIO()
     image.thumbnail((_PREVIEW_SIDE, _PREVIEW_SIDE))
-    image.save(file, "JPEG", quality=90, subsampling=0)
+    image.save(file, "JPEG", quality=95, subsampling=0)
     return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"

@@ -8,7 +8,7 @@ const FAR_EDGES = [2, 3];
 const CLICK_PIXELS = 5; // A pointer that strays less than this has clicked, not dragged.
 const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
 const COLD = [10, 5, 40, 95];
-const HOT = [255, 190, 70, 70];
+const HOT = [255, 190, 70, 95];
 
 export class Stage {
   #shown = {};
