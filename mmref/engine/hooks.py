@@ -46,6 +46,7 @@ class SafeCheckpointHook(CheckpointHook):
             self.is_due |= self.save_last and self.is_last_train_iter(runner)
         if runner.optim_wrapper.should_update():
             if self.is_due:
+                runner.logger.info(f"Saving checkpoint at {runner.iter + 1} steps")
                 self._save_checkpoint(runner)
             self._stop_if_signalled(runner, runner.iter + 1)
 
