@@ -14,6 +14,11 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_configure(config):
+    # pytest undoes the filter that mmref.compat sets for this.
+    config.addinivalue_line("filterwarnings", "ignore:Detected call of `scheduler")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     os.environ["MMREF_CACHE"] = str(tmp_path_factory.mktemp("cache"))

@@ -16,8 +16,6 @@ from tests.processes import Job, command
 
 from .parts import Watcher, assert_same_weights, write_config
 
-pytestmark = pytest.mark.filterwarnings("ignore:Detected call of `scheduler")
-
 EMA = "custom_hooks += [dict(type='EMAHook', momentum=0.2)]"
 ACCUMULATING = "optim_wrapper = dict(accumulative_counts=3)"
 
