@@ -11,6 +11,8 @@ from torch.utils._pytree import tree_map_only
 from mmref.engine.devices import has_fast_bfloat16
 from mmref.models.base import Grounder
 from mmref.models.layers.folding import fold_batch_norms
+from mmref.models.layers.packed import pack_convolutions, pack_linear_layers
+from mmref.models.layers.tower import Tower
 from mmref.models.layers.winograd import use_winograd
 
 
@@ -28,6 +30,12 @@ def accelerate(model: Grounder, device: torch.device, dtype: torch.dtype) -> Gro
             _compute_in(part, dtype)
     elif device.type == "cpu":
         use_winograd(model)
+        for part in model.image_network():
+            pack_convolutions(part)
+    if device.type == "cpu":
+        for part in model.text_encoder.children():
+            if isinstance(part, Tower):
+                pack_linear_layers(part)
     return model
 
 

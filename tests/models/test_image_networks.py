@@ -10,6 +10,7 @@ from mmref.inference.reference import random_model
 from mmref.models import DLANeck, TimmTrunk
 from mmref.models.layers.deform import DeformConv3x3
 from mmref.models.layers.folding import fold_batch_norms
+from mmref.models.layers.packed import pack_convolutions, pack_linear_layers
 from mmref.models.layers.winograd import WinogradConv
 from mmref.models.necks.dla import Merge
 
@@ -88,3 +89,26 @@ def test_timm_weights_come_from_a_file_or_the_error_names_the_mend(tmp_path):
 def test_winograd_is_the_convolution(shape, bias):
     conv, maps = nn.Conv2d(6, 5, 3, padding=1, bias=bias), torch.randn(shape[0], 6, *shape[1:])
     torch.testing.assert_close(WinogradConv(conv)(maps), conv(maps), atol=5e-5, rtol=0)
+
+
+@torch.inference_mode()
+@pytest.mark.parametrize("shape", [(1, 8, 8), (3, 5, 20), (0, 4, 4), (1, 1, 1)])
+@pytest.mark.parametrize("layout", [torch.channels_last, torch.contiguous_format])
+def test_packed_layers_are_the_plain_ones(shape, layout):
+    torch.manual_seed(0)
+    convolutions = nn.Sequential(nn.Conv2d(128, 128, 3, 2, 1), nn.Conv2d(128, 512, 3, 1, 1))
+    linear = nn.Sequential(nn.Linear(512, 256, bias=False))
+    maps = torch.randn(shape[0], 128, *shape[1:]).contiguous(memory_format=layout)
+    expected = linear(convolutions(maps).permute(0, 2, 3, 1))
+    pack_convolutions(convolutions)
+    pack_linear_layers(linear)
+    torch.testing.assert_close(linear(convolutions(maps).permute(0, 2, 3, 1)), expected)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+@pytest.mark.parametrize("factor", [2, 8])
+def test_a_gpu_enlarges_maps_as_a_cpu_does(factor):
+    merge, maps = Merge(3, 4, factor, False).double(), torch.randn(2, 3, 5, 6).double()
+    nn.init.normal_(merge.up.weight)
+    fine = torch.randn(2, 4, 5 * factor, 6 * factor).double()
+    torch.testing.assert_close(merge(maps, fine), merge.cuda()(maps.cuda(), fine.cuda()).cpu())

@@ -4,10 +4,13 @@ For fp32 inference on a CPU, where torch's own kernel is already at the hardware
 """
 
 from functools import cached_property
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+
+from mmref.models.layers.replacing import is_plain_3x3, replace_layers
 
 _MIN_CHANNELS = 128  # Under this, the transforms cost more than they save.
 _MIN_TILES = 16  # With fewer, reading the larger transformed weights does.
@@ -45,7 +48,7 @@ class WinogradConv(nn.Module):
 
     def __init__(self, conv: nn.Conv2d) -> None:
         super().__init__()
-        self.weight = conv.weight
+        self.direct, self.weight = conv, conv.weight
         self.bias = conv.bias if conv.bias is not None else torch.zeros(conv.out_channels)
 
     @cached_property
@@ -57,7 +60,7 @@ class WinogradConv(nn.Module):
         batch, channels, height, width = features.shape
         down, across = -(-height // 4), -(-width // 4)
         if batch * down * across < _MIN_TILES:
-            return F.conv2d(features, self.weight, self.bias, padding=1)
+            return self.direct(features)
         output = features.new_empty(batch, down, 4, across, 4, len(self.weight))
         block = max(1, _TILES_AT_ONCE // (down * across))
         for maps, place in zip(features.split(block), output.split(block), strict=True):
@@ -75,13 +78,9 @@ class WinogradConv(nn.Module):
 
 def use_winograd(model: nn.Module) -> None:
     """Replace each convolution of `model` that gains by it."""
-    for parent in list(model.modules()):
-        for name, conv in parent.named_children():
-            if (
-                type(conv) is nn.Conv2d
-                and min(conv.in_channels, conv.out_channels) >= _MIN_CHANNELS
-                and conv.kernel_size == (3, 3)
-                and conv.stride == conv.padding == conv.dilation == (1, 1)
-                and (conv.groups, conv.padding_mode) == (1, "zeros")
-            ):
-                setattr(parent, name, WinogradConv(conv))
+
+    def faster(conv: Any) -> nn.Module:
+        fits = is_plain_3x3(conv) and conv.stride == (1, 1)
+        return WinogradConv(conv) if fits and min(conv.weight.shape[:2]) >= _MIN_CHANNELS else conv
+
+    replace_layers(model, faster)

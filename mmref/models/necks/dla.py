@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import torch
+import torch.nn.functional as F
 from mmdet.registry import MODELS
 from torch import Tensor, nn
 
@@ -21,6 +22,8 @@ def _block(in_channels: int, out_channels: int, deformable: bool) -> nn.Sequenti
 class Merge(nn.Module):
     """Project a coarse map, enlarge it `factor` times, add the finer map, and mix."""
 
+    has_full_filters = True  # On a GPU.
+
     def __init__(self, coarse: int, fine: int, factor: int, deformable: bool) -> None:
         super().__init__()
         self.project = _block(coarse, fine, deformable)
@@ -32,7 +35,14 @@ class Merge(nn.Module):
         self.up.weight.data[:] = bilinear.outer(bilinear)
 
     def forward(self, coarse: Tensor, fine: Tensor) -> Tensor:
-        return self.node(self.up(self.project(coarse)) + fine)
+        return self.node(self._enlarge(self.project(coarse)) + fine)
+
+    def _enlarge(self, maps: Tensor) -> Tensor:
+        if not (maps.is_cuda and self.has_full_filters):
+            return self.up(maps)
+        # cuDNN is much faster on full filters, although nearly all their weights are zero.
+        full = self.up.weight[:, 0].permute(1, 2, 0).diag_embed().permute(2, 3, 0, 1)
+        return F.conv_transpose2d(maps, full, None, self.up.stride, self.up.weight.shape[2] // 4)
 
 
 def _merge_in_turn(merges: nn.Module, maps: Sequence[Tensor]) -> list[Tensor]:
