@@ -18,6 +18,7 @@ from mmengine.runner import Runner
 import mmref.plugin  # noqa: F401
 from mmref.core.records import Record
 from mmref.datasets.dataset import RecordDataset
+from mmref.engine.batches import load_batches
 from mmref.engine.config import choose_data, complete_loaders, load_config
 from mmref.engine.devices import choose_device, has_fast_bfloat16
 from mmref.engine.learned import learn_from
@@ -35,6 +36,10 @@ def one_expression_each(records: list[Record]) -> list[Record]:
     ]
 
 
+def _seeds(step: int, count: int) -> list[int]:
+    return list(range(step * count, (step + 1) * count))
+
+
 def rates(
     model_config: dict,
     loader_config: dict,
@@ -46,9 +51,11 @@ def rates(
     device = choose_device(args.device)
     model = build_model(model_config).to(device).train()
     optimiser = torch.optim.Adam(model.parameters(), lr=5e-4, fused=True)
-    dataset = RecordDataset(records, loader_config["dataset"]["pipeline"])
+    # One long epoch, as on the full sets, so that starting the workers again is not timed.
+    repeats = -(-(args.steps + 2) * args.batch_size // len(records))
+    dataset = RecordDataset(records * repeats, loader_config["dataset"]["pipeline"])
     loader = Runner.build_dataloader({**loader_config, "dataset": dataset}, seed=0)
-    batches = itertools.chain.from_iterable(itertools.repeat(loader))
+    batches = (batch.data for batch in load_batches(loader, 0, _seeds))
     photos = expressions = 0
     for step, batch in enumerate(itertools.islice(batches, args.steps + 2)):
         with torch.autocast(device.type, torch.bfloat16, amp and has_fast_bfloat16(device)):

@@ -13,6 +13,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from mmref.core.errors import MMRefError
 from mmref.datasets.dataset import RecordDataset, SkippedSampleError
+from mmref.engine.parcels import pack, unpack
 
 Seeds = Callable[[int, int], list[int]]  # From a step, and how many are wanted.
 
@@ -62,13 +63,13 @@ def load_batches(template: DataLoader, done: int, seeds: Seeds) -> Generator[Bat
     loader: DataLoader = DataLoader(
         samples,
         batch_sampler=draws[done:],
-        collate_fn=list,
+        collate_fn=pack if template.num_workers else list,
         worker_init_fn=_outlast_signals,
         num_workers=template.num_workers,
         prefetch_factor=template.prefetch_factor,
         pin_memory=template.pin_memory and torch.cuda.is_available(),
     )
-    for drawn in loader:
+    for drawn in map(unpack, loader) if template.num_workers else loader:
         kept = list(filter(_is_kept, drawn))
         skipped = [sample.photo for sample in drawn if isinstance(sample, SkippedSampleError)]
         yield Batch(template.collate_fn(kept or [_any_sample(samples)]), not kept, skipped)

@@ -16,6 +16,7 @@ from mmref.inference.torch_backend import EagerBackend
 from mmref.models import RCCF, CorrelationHead, Grounder
 from mmref.models.base import Features
 from mmref.models.layers.deform import DeformConv3x3, torchvision_deform_conv3x3
+from mmref.models.necks.dla import Merge
 
 
 class DenseHead(CorrelationHead):
@@ -27,7 +28,13 @@ class DenseHead(CorrelationHead):
                 photo.update(size=size, offset=offset)
         return photos
 
-    def regress(self, photo: Features, texts: Features, picks: Tensor) -> tuple[Tensor, Tensor]:
+    def regress(
+        self, photos: Sequence[Features], texts: Sequence[Features], picks: Sequence[Tensor]
+    ) -> Sequence[Tensor]:
+        by_photo = map(self._look_up, photos, texts, picks)
+        return [torch.cat(parts) for parts in zip(*by_photo, strict=True)]
+
+    def _look_up(self, photo: Features, texts: Features, picks: Tensor) -> tuple[Tensor, Tensor]:
         if self.language_guided:
             correlations = self.correlate(photo, texts).unflatten(2, photo["inside"].shape)
             size, offset = self.size(correlations), self.offset(correlations)
@@ -44,6 +51,8 @@ class PlainRCCF(RCCF):
         for module in self.modules():
             if isinstance(module, DeformConv3x3):
                 module.kernel = torchvision_deform_conv3x3
+            elif isinstance(module, Merge):
+                module.has_full_filters = False
 
     def normalise(self, canvases: Sequence[Tensor]) -> Tensor:
         return super().normalise(canvases).contiguous()

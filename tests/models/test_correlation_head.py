@@ -67,7 +67,7 @@ def test_size_and_offset_at_cells_are_the_dense_maps(language_guided):
     results = []
     for kind in (CorrelationHead, DenseHead):
         head, photo, texts = head_and_inputs(kind, language_guided=language_guided)
-        results.append(head.regress(photo, texts, picks))
+        results.append(head.regress([photo], [texts], [picks]))
     torch.testing.assert_close(*results)
 
 

@@ -143,14 +143,16 @@ class CorrelationHead(nn.Module):
             values = F.embedding(cells, photo["level0"].flatten(0, 1))
         return (values * ((y >= 0) & (y < height) & (x >= 0) & (x < width))[..., None]).flatten(2)
 
-    def regress(self, photo: Features, texts: Features, picks: Tensor) -> tuple[Tensor, Tensor]:
-        """Size and offset (Q, k, 2) in cells, at the picked cells alone."""
-        patches = self.patches(photo, texts, picks)
+    def regress(
+        self, photos: Sequence[Features], texts: Sequence[Features], picks: Sequence[Tensor]
+    ) -> Sequence[Tensor]:
+        """Size and offset (Q, k, 2) in cells, at the picked cells alone, over several photos."""
+        patches = torch.cat(list(map(self.patches, photos, texts, picks)))
         return self.size.at(patches), self.offset.at(patches)
 
     def boxes(self, photo: Features, texts: Features, picks: Tensor) -> Tensor:
         """Eq. 4."""
-        size, offset = self.regress(photo, texts, picks)
+        size, offset = self.regress([photo], [texts], [picks])
         width = photo["inside"].shape[1]
         centre, half = torch.stack([picks % width, picks // width], -1) + offset, size.relu() / 2
         return torch.cat([centre - half, centre + half], -1) * self.stride
@@ -169,8 +171,7 @@ class CorrelationHead(nn.Module):
         """
         wanted = self.targets(torch.cat(truth), *photos[0]["inside"].shape)
         picks = wanted.picks.split([len(part) for part in truth])
-        regressed = zip(*map(self.regress, photos, texts, picks), strict=True)
-        size, offset = (torch.cat(parts)[:, 0] for parts in regressed)
+        size, offset = (values[:, 0] for values in self.regress(photos, texts, picks))
         return {
             "loss_centre": focal_loss(torch.cat(list(map(self.score, photos, texts))), wanted.heat),
             "loss_size": self.size_weight * (size - wanted.sizes).abs().sum() / 2,
