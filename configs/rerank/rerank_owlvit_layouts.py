@@ -3,9 +3,9 @@
 _base_ = ["./rerank_owlvit_refcoco.py"]
 
 model = dict(
-    text_encoder=dict(sentences=False),
+    text_encoder=dict(phrases=False),
     stage=dict(imagines=True, pool=12),
-    head=dict(dropout=0.05, refines=False),
+    head=dict(dropout=0.05, appearance_dropout=0.05, word_dropout=0.0, refines=False),
 )
 init_model = None
 

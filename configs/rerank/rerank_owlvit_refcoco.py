@@ -11,14 +11,25 @@ model = dict(
         revision="cbc355fb364588351c5d51c7f74465e8e7ec6f72",
     ),
     stage=dict(type="OwlStage", pool=64),
-    head=dict(type="RerankHead", channels=128, layers=2, dropout=0.15, refines=True),
-    shortlist=16,
-    calibration_share=0.1,
+    head=dict(
+        type="RerankHead",
+        channels=128,
+        layers=2,
+        dropout=0.15,
+        appearance_dropout=0.4,
+        word_dropout=0.15,
+        refines=True,
+    ),
+    shortlist=32,
+    calibration_share=0.05,
 )
 init_model = "ready-made"
 
 data = dict(sets=["refcoco", "refcoco+", "refcocog"])
-train_dataloader = dict(batch_size=8, num_workers=0)
+_steps = ["LoadPhoto", "FlipPhoto", "FitPhoto", "PackExpressions"]
+train_dataloader = dict(
+    batch_size=8, num_workers=0, dataset=dict(pipeline=[dict(type=step) for step in _steps])
+)
 auto_scale_lr = dict(enable=False, base_batch_size=8)
 optim_wrapper = dict(
     type="OptimWrapper",

@@ -7,7 +7,7 @@ from torchvision.ops import box_iou
 
 from mmref.core.records import Record
 from mmref.models.boxes import overlaps
-from mmref.models.rerank.appearance import colours_inside, mean_inside
+from mmref.models.rerank.appearance import ColoursInside, mean_inside
 from mmref.models.rerank.head import CompareCandidates, RerankHead
 from mmref.models.rerank.model import _absent_rows, _consensus, is_set_aside
 from mmref.models.text.base import EncodedText
@@ -86,5 +86,5 @@ def test_means_and_colours_inside_boxes():
     assert mean_inside(maps, boxes)[:, 0].tolist() == pytest.approx([4.5, 1 / 3])
     rgb = torch.zeros(3, 128, 128)
     rgb[0, 32:77], rgb[:, 77:] = 200, 240  # A dark head, a red shirt and white trousers.
-    colours = colours_inside(rgb, torch.tensor([[0.0, 0, 1, 1]])).view(3, -1)
+    colours = ColoursInside()(rgb, torch.tensor([[0.0, 0, 1, 1]]))[0]
     assert colours.argmax(1).tolist() == [0, 4, 3]

@@ -15,6 +15,7 @@ from mmref.engine.config import drop_pretrained, load_config
 from mmref.engine.learned import inherit_learned
 from mmref.engine.stored import build_model, read_model
 from mmref.inference.benchmark import sample_photo
+from mmref.models import OwlTextEncoder
 from tests.inference.test_export import assert_same_answers
 from tests.small_owlvit import save_small_owlvit
 
@@ -51,18 +52,44 @@ def noise(tmp_path_factory):
     return path
 
 
+def marked_tokens(encoder, phrase):
+    return torch.tensor([[encoder.start, *phrase[:14], encoder.end]])
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("training", [False, True])
+@pytest.mark.parametrize("texts", [["a"], ["red cup", "a", "the small one behind the others"]])
+def test_each_phrase_is_read_as_the_tower_reads_it_alone(towers, texts, training):
+    encoder = OwlTextEncoder(str(towers[0])).train(training)
+    tokens, mask = map(torch.from_numpy, encoder.tokenizer.encode(texts))
+    read = encoder(tokens, mask)
+    for row, states, length in zip(tokens.tolist(), read.states, mask.sum(1), strict=True):
+        phrases = [row[:length]] * 2
+        for place in range(length):
+            phrases += [[row[place]], row[max(0, place - 1) : place + 1]]
+        alone = [towers[1].owlvit.get_text_features(marked_tokens(encoder, x)) for x in phrases]
+        expected = torch.nn.functional.normalize(torch.cat([x.pooler_output for x in alone]))
+        torch.testing.assert_close(
+            states[: length + 1].reshape(expected.shape), expected, atol=1e-3, rtol=0
+        )
+    assert read.mask.sum(1).tolist() == (mask.sum(1) + 1).tolist()
+
+
 @torch.no_grad()
 def test_the_pool_and_the_first_guess_are_owlvits_own(towers, tuned, noise):
     model = mmref.load(tuned, device="cpu", exact=True)
     network, tokenizer = model.backend.model, model.backend.tokenizer
     tokens, mask = map(torch.from_numpy, tokenizer.encode(["red cup"]))
     pixels = network.normalise([torch.from_numpy(model.fit(noise)[0])])
-    expected = towers[1](input_ids=tokens, attention_mask=mask.long(), pixel_values=pixels)
+    marked = marked_tokens(network.text_encoder, tokens[0].tolist())
+    expected = towers[1](input_ids=marked, pixel_values=pixels)
     centres, sizes = expected.pred_boxes[0].split(2, 1)
     corners = torch.cat([centres - sizes / 2, centres + sizes / 2], 1).clamp(0, 1)
 
     photo = model.encode(noise).features
-    distances, cells = torch.cdist(photo["embeddings"], expected.class_embeds[0]).min(1)
+    distances, cells = torch.cdist(
+        photo["embeddings"][photo["cells"]], expected.class_embeds[0]
+    ).min(1)
     assert distances.max() < 0.01
     torch.testing.assert_close(photo["layout"], corners[cells], atol=1e-4, rtol=0)
     prior = network.stage.prior(photo, network.encode_texts(tokens, mask))
@@ -74,6 +101,21 @@ def test_words_past_the_towers_sixteen_tokens_still_count(tuned, noise):
     start = "the small red circle next to the blue one on the "
     first, second, again = model.ground(noise, [start + side for side in ("left", "right", "left")])
     assert abs(first.score - second.score) > 10 * abs(first.score - again.score)
+
+
+@torch.inference_mode()
+def test_a_last_colour_word_reads_no_padding(tuned, noise):
+    model = mmref.load(tuned, device="cpu", exact=True)
+    stage = model.backend.model.stage
+    stage.colour_embeddings[0] = model.encode_texts("x").blocks[0]["queries"][0, 0, 1]
+    photo, shortlist = model.encode(noise).features, torch.arange(8).expand(2, -1)
+    alone, padded = (
+        model.encode_texts(["cup x", other]).blocks[0] for other in ("mug a", "a long one")
+    )
+    expected = stage.evidence(photo, alone, shortlist)[0]
+    assert expected[:, -1, -1].any()
+    found = stage.evidence(photo, padded, shortlist)[0, :, : expected.shape[1]]
+    torch.testing.assert_close(found, expected, atol=1e-3, rtol=0)
 
 
 def test_another_script_is_unknown(tuned, noise):

@@ -14,7 +14,7 @@ each_sample = pytest.mark.parametrize("sample", SAMPLES, ids=lambda x: f"{x.pare
 
 
 def test_the_current_format_has_samples():
-    assert {NEWEST / "rccf", NEWEST / "mutatt"} <= set(SAMPLES)
+    assert {NEWEST / name for name in ("rccf", "mutatt", "rerank", "owlvit")} <= set(SAMPLES)
 
 
 @each_sample

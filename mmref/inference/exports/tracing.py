@@ -58,7 +58,7 @@ def trace(model: nn.Module, step: Step, examples: list[Features], path: Path) ->
                 external_data=False,
                 verbose=False,
             )
-    except torch.onnx.OnnxExporterError as error:
+    except RuntimeError as error:  # The exporter and its optimiser each have their own kind.
         reason = first_line(error.__cause__ or error)
         raise MMRefError(f"This model's {path.stem} step does not export: {reason}") from error
     _strip_notes(path)

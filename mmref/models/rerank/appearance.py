@@ -2,7 +2,7 @@
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 _COLOURS = {
     "black": (20, 20, 20),
@@ -21,6 +21,19 @@ _COLOURS = {
     "brown": (110, 70, 45),
     "beige": (195, 160, 125),
 }
+# Each word, and the colours above that people mean by it.
+COLOUR_WORDS = {
+    **{name: [name] for name in _COLOURS if " " not in name},
+    **dict.fromkeys(["grey", "gray"], ("dark grey", "grey")),
+    "blue": ["light blue", "blue", "navy"],
+    "dark": ["black", "dark grey", "navy"],
+    "light": ["white", "light blue"],
+    "teal": ["green", "light blue"],
+    "silver": ["grey"],
+    "maroon": ["red"],
+    "gold": ["yellow"],
+    "tan": ["beige"],
+}
 # Left, top, right and bottom within a box: on a person, about the head, the shirt and the legs.
 _BANDS = ((0.2, 0.0, 0.8, 0.25), (0.2, 0.25, 0.8, 0.6), (0.2, 0.6, 0.8, 1.0))
 _GRID = 64
@@ -36,13 +49,25 @@ def mean_inside(maps: Tensor, boxes: Tensor) -> Tensor:
     return (shares[:, 1, :, None] * shares[:, 0, None]).flatten(1) @ maps.flatten(0, 1)
 
 
-def colours_inside(rgb: Tensor, boxes: Tensor) -> Tensor:
-    """(P, channels): how much of each named colour each band of each box has, from (3, H, W)."""
-    pixels = F.interpolate(rgb[None], (_GRID, _GRID), mode="bilinear")[0].permute(1, 2, 0)
-    difference = pixels[:, :, None] - rgb.new_tensor(list(_COLOURS.values()))
-    lightness = difference.mean(-1, keepdim=True)  # It varies with shade, so it counts for less.
-    distances = (difference - 0.6 * lightness).square().sum(-1)
-    named = torch.softmax(-distances / 600, -1)
-    corner, size = boxes[:, :2].repeat(1, 2), (boxes[:, 2:] - boxes[:, :2]).repeat(1, 2)
-    bands = corner[:, None] + size[:, None] * boxes.new_tensor(_BANDS)
-    return mean_inside(named, bands.flatten(0, 1)).reshape(boxes.shape[0], -1).sqrt()
+def colour_meanings() -> Tensor:
+    """(words, colours): one where the word can mean the colour."""
+    meanings = [[name in meant for name in _COLOURS] for meant in COLOUR_WORDS.values()]
+    return torch.tensor(meanings).float()
+
+
+class ColoursInside(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.colours = nn.Buffer(torch.tensor(list(_COLOURS.values())).float(), persistent=False)
+        self.bands = nn.Buffer(torch.tensor(_BANDS), persistent=False)
+
+    def forward(self, rgb: Tensor, boxes: Tensor) -> Tensor:
+        """(P, bands, colours): the root of each colour's share of each band, from (3, H, W)."""
+        pixels = F.interpolate(rgb[None], (_GRID, _GRID), mode="bilinear")[0].permute(1, 2, 0)
+        difference = pixels[:, :, None] - self.colours
+        lightness = difference.mean(-1, keepdim=True)  # It varies with shade, so it counts less.
+        distances = (difference - 0.6 * lightness).square().sum(-1)
+        named = torch.softmax(-distances / 600, -1)
+        corner, size = boxes[:, :2].repeat(1, 2), (boxes[:, 2:] - boxes[:, :2]).repeat(1, 2)
+        bands = corner[:, None] + size[:, None] * self.bands
+        return mean_inside(named, bands.flatten(0, 1)).unflatten(0, bands.shape[:2]).sqrt()

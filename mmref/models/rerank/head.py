@@ -6,6 +6,7 @@ from mmdet.registry import MODELS
 from torch import Tensor, nn
 
 from mmref.models.base import Features
+from mmref.models.boxes import sizes_of
 from mmref.models.rerank.geometry import BOX_CHANNELS, PAIR_CHANNELS, describe_boxes, describe_pairs
 from mmref.models.text.base import EncodedText
 from mmref.models.text.bilstm import read_both_ways
@@ -95,8 +96,9 @@ class RerankHead(nn.Module):
     Args:
         appearance_channels, evidence_channels: The stage's.
         word_channels: The text encoder's.
-        dropout: On the words and the appearance, which are what a small data set is memorised by.
-        refines: Also correct the boxes, which a frozen stage cannot learn to do itself.
+        dropout: On the words, and with `appearance_dropout` on the looks: those two are what a
+            small data set is memorised by. `word_dropout` hides words, but not their evidence.
+        refines: Also correct the boxes and judge them, which a frozen stage cannot learn to do.
     """
 
     def __init__(
@@ -108,10 +110,13 @@ class RerankHead(nn.Module):
         layers: int = 2,
         heads: int = 4,
         dropout: float = 0.0,
+        appearance_dropout: float | None = None,
+        word_dropout: float = 0.0,
         refines: bool = False,
     ) -> None:
         super().__init__()
-        self.dropout = nn.Dropout(dropout)
+        self.dropout, self.word_dropout = nn.Dropout(dropout), word_dropout
+        self.blur = nn.Dropout(dropout if appearance_dropout is None else appearance_dropout)
         self.see = _silent(appearance_channels, channels)
         self.place = _mlp(BOX_CHANNELS + 1, channels, channels)
         self.pair = _mlp(PAIR_CHANNELS, _PAIR_WIDTH, _PAIR_WIDTH)
@@ -125,22 +130,30 @@ class RerankHead(nn.Module):
         self.judge = nn.Sequential(nn.LayerNorm(channels), nn.Linear(channels, 1))
         self.trust = nn.Parameter(torch.zeros(()))  # In the stage's own ranking.
         self.refine = (
-            nn.Sequential(nn.LayerNorm(channels), _silent(channels, 4)) if refines else None
+            nn.Sequential(nn.LayerNorm(channels), _silent(channels, 5)) if refines else None
         )
 
     def encode_photo(self, photo: Features, window: Tensor) -> Features:
-        """The pool's `layout` (P, 4) in fractions of the photo, `tokens` (P, C), and `boxes`."""
+        """The pool's `layout` (P, 4) in fractions of the photo, and `tokens` (P, C).
+
+        If it refines, also better `boxes`, and `fit` (P,): the logit of each being an object's.
+        """
         corner, size = window[:2], window[2:] - window[:2]
         layout = ((photo["boxes"] - corner.repeat(2)) / size.repeat(2)).clamp(0, 1)
         sureness = (photo["objectness"][:, None].clamp(min=-8) + 3) / 2
         tokens = self.place(torch.cat([describe_boxes(layout), sureness], 1))
-        tokens, boxes = tokens + self.see(self.dropout(photo["appearance"])), photo["boxes"]
-        if self.refine is not None:
-            boxes = boxes + 0.05 * self.refine(tokens) * (boxes[:, 2:] - boxes[:, :2]).repeat(1, 2)
-        return {"layout": layout, "tokens": tokens, "boxes": boxes}
+        tokens = tokens + self.see(self.blur(photo["appearance"]))
+        if self.refine is None:
+            return {"layout": layout, "tokens": tokens}
+        moves, fit = self.refine(tokens).float().split([4, 1], 1)
+        boxes = photo["boxes"] + 0.05 * moves * sizes_of(photo["boxes"]).repeat(1, 2)
+        return {"layout": layout, "tokens": tokens, "boxes": boxes, "fit": fit[:, 0]}
 
     def encode_texts(self, text: EncodedText) -> Features:
-        words = self.dropout(self.embed(text.words))
+        words = text.words
+        if self.training and self.word_dropout:
+            words = words * (torch.rand_like(words[..., :1]) > self.word_dropout)
+        words = self.dropout(self.embed(words))
         states, gist = read_both_ways(self.forwards, self.backwards, words, text.mask)
         return {
             "words": F.layer_norm(words + states, words.shape[2:]),

@@ -15,9 +15,10 @@ from torch import Tensor, nn
 from mmref.core.records import Record
 from mmref.core.thresholds import HIT_IOU
 from mmref.models.base import Features, Grounder, concatenate, windows_of
-from mmref.models.boxes import overlaps, target_boxes
+from mmref.models.boxes import overlaps, sizes_of, target_boxes
 from mmref.models.rerank.stage import NO_OBJECT, Stage
 
+_NEAR_IOU = 0.35
 _FEWEST_TO_SPARE_FROM = 100
 
 
@@ -162,8 +163,7 @@ class Reranker(Grounder):
 
         # The better a box overlaps, the more it should be chosen; with no hit, "none" should.
         wanted = torch.where(ious >= HIT_IOU, ious**4, 0.0)
-        sizes = (boxes[:, 2:] - boxes[:, :2]).repeat(1, 2).nan_to_num(1.0).clamp(min=1)
-        errors = ((listed["boxes"] - boxes.nan_to_num(0.0)[:, None]) / sizes[:, None]).abs().sum(2)
+        errors = _box_errors(listed["boxes"], boxes.nan_to_num(0.0)[:, None])
         misplacement = (errors * F.normalize(wanted, 1)).sum(1)
         wanted = torch.cat([wanted, wanted.sum(1, keepdim=True) == 0], 1)
         ranking = F.cross_entropy(F.pad(logits, (0, 1)), F.normalize(wanted, 1), reduction="none")
@@ -176,10 +176,31 @@ class Reranker(Grounder):
         calibrates = (aside | (self.calibration_share == 0)) & boxes[:, 0].isfinite()
         return {
             **self.stage.loss(photos, texts, samples),
+            **({"loss_pool": self._pool_loss(photos, samples)} if "fit" in photos[0] else {}),
             "loss_rank": (ranking * ~aside).sum(),
             "loss_box": (misplacement * ~aside).sum(),  # Constant, unless the head refines boxes.
             "loss_calibration": (surprise * calibrates).sum(),
         }
+
+    def _pool_loss(self, photos: list[Features], samples: Sequence[DetDataSample]) -> Tensor:
+        """Every annotated object teaches the boxes near it, whether or not a text mentions it."""
+        losses = []
+        for photo, sample in zip(photos, samples, strict=True):
+            boxes, fit = photo["boxes"][: self.shortlist], photo["fit"][: self.shortlist]
+            objects = sample.gt_instances.bboxes
+            ious, nearest = overlaps(boxes.detach()[:, None], objects)[0].max(1)
+            shares = F.normalize(ious * (ious > _NEAR_IOU), 1, 0)
+            loss = (_box_errors(boxes, objects[nearest]) * shares).sum()
+            loss = loss + F.binary_cross_entropy_with_logits(fit, (2 * ious - 0.6).clamp(0, 1))
+            teaches = not is_set_aside(sample.img_path, self.calibration_share)
+            losses.append(loss * len(sample.expressions) * teaches)
+        return torch.stack(losses).sum()
+
+
+def _box_errors(boxes: Tensor, truth: Tensor) -> Tensor:
+    """How far the four edges are from the true ones, in sizes of the true box."""
+    sizes = sizes_of(truth, 1)
+    return ((boxes - truth) / torch.cat([sizes, sizes], -1)).abs().sum(-1)
 
 
 def _consensus(logits: Tensor, layout: Tensor) -> Tensor:

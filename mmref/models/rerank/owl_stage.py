@@ -17,15 +17,27 @@ from mmref.models.base import Features
 from mmref.models.boxes import overlaps
 from mmref.models.cache import FeatureCache, digest
 from mmref.models.layers.tower import Tower
-from mmref.models.rerank.appearance import COLOUR_CHANNELS, colours_inside, mean_inside
+from mmref.models.rerank.appearance import (
+    COLOUR_CHANNELS,
+    COLOUR_WORDS,
+    ColoursInside,
+    colour_meanings,
+    mean_inside,
+)
 from mmref.models.rerank.layouts import imagine_pool
+from mmref.models.rerank.owl_evidence import VIEWS, cell_logits, holdings, weigh_evidence
 from mmref.models.rerank.owl_text import OwlTextEncoder
 from mmref.models.rerank.stage import NO_OBJECT, Stage
 from mmref.models.text.base import EncodedText
 
 CLIP_MEAN, CLIP_STD = (122.771, 116.746, 104.094), (68.501, 66.632, 70.323)
 _SAME_BOX_IOU = 0.65
-_POOL_FIELDS = ("layout", "objectness", "kinds", "embeddings", "gains", "insides", "colours")
+_MOST_CELLS_A_SIDE = 45  # The cache keeps their numbers in fp16, which counts to 2,048.
+_SAME_WORD_COSINE = 0.994
+_POOL_FIELDS = (
+    *("cell_boxes", "embeddings", "gains", "cell_colours"),
+    *("cells", "objectness", "kinds", "states", "colours"),
+)
 
 
 class CellTower(Tower):
@@ -56,15 +68,6 @@ class DetectionTower(Tower):
         return boxes.clamp(0, 1), F.normalize(head.dense0(cells), dim=-1), gains
 
 
-def _logits(embeddings: Tensor, gains: Tensor, queries: Tensor) -> Tensor:
-    """(..., P): OWL-ViT's own score of each cell for unit `queries` (..., C)."""
-    return (queries @ embeddings.T + gains[:, 0]) * gains[:, 1]
-
-
-def _against_the_rest(values: Tensor) -> Tensor:
-    return values - values.mean(1, keepdim=True)
-
-
 @MODELS.register_module()
 class OwlStage(Stage):
     """Its pool is the distinct boxes that best fit any of some everyday `names`.
@@ -76,12 +79,11 @@ class OwlStage(Stage):
         forgetting: How often training hides from the head which name fits, so that it learns to
             find things that have none of these names.
         imagines: Make the pool up from annotated boxes, to train on data that has no photos.
-        cache_gigabytes: The limit on pools kept on disk, at 0.15 MB a photo; 0 keeps none.
+        cache_gigabytes: The limit on pools kept on disk, at 0.4 MB a photo; 0 keeps none.
     """
 
-    evidence_channels = 6
+    evidence_channels = 1 + 2 * VIEWS + 4
     pixel_statistics = CLIP_MEAN, CLIP_STD
-    name_embeddings: Tensor
 
     def __init__(
         self,
@@ -96,9 +98,10 @@ class OwlStage(Stage):
         super().__init__()
         detector = text_encoder.detector.pop()
         patch = detector.config.vision_config.patch_size
-        if not frame.stretch or frame.size % patch:
+        if not frame.stretch or frame.size % patch or frame.size > _MOST_CELLS_A_SIDE * patch:
             raise MMRefError(
-                f"OWL-ViT needs a stretched frame whose size is a multiple of {patch}."
+                f"OWL-ViT needs a stretched frame whose size is a multiple of {patch}, and at most "
+                f"{_MOST_CELLS_A_SIDE * patch}."
             )
         self.cells, self.detections = (
             CellTower(detector),
@@ -107,21 +110,29 @@ class OwlStage(Stage):
         for tower in (self.cells, self.detections):
             tower.freeze(is_named=text_encoder.name is not None)
         self.names = list(names or (name.replace("_", " ") for name in get_classes("coco")))
-        self.size, self.pool = frame.size, min(pool, (frame.size // patch) ** 2)
+        self.size, self.side = frame.size, frame.size // patch
+        self.pool = min(pool, self.side**2)
         self.forgetting, self.imagines, self.cache_gigabytes = forgetting, imagines, cache_gigabytes
         self._text_encoder = [text_encoder]  # In a list, it is not a part of this module.
         self._cache: FeatureCache | None = None
         width = text_encoder.sentence_channels
-        self.register_buffer("name_embeddings", torch.zeros(len(self.names), width))
-        self.appearance_channels = len(self.names) + COLOUR_CHANNELS + width
+        self.name_embeddings = nn.Buffer(torch.zeros(len(self.names), width))
+        self.colour_embeddings = nn.Buffer(torch.zeros(len(COLOUR_WORDS), width))
+        self.colour_meanings = nn.Buffer(colour_meanings(), persistent=False)
+        self.statistics = nn.Buffer(torch.tensor(self.pixel_statistics), persistent=False)
+        self.colours_inside = ColoursInside()
+        state_channels = detector.config.vision_config.hidden_size
+        self.appearance_channels = len(self.names) + COLOUR_CHANNELS + width + state_channels
 
     def init_weights(self) -> None:
         (encoder,) = self._text_encoder
-        inputs = (
-            torch.from_numpy(x).to(self.name_embeddings.device)
-            for x in encoder.tokenizer.encode(self.names)
-        )
-        self.name_embeddings.copy_(encoder.embed_sentences(*inputs))
+        for words, vectors in (
+            (self.names, self.name_embeddings),
+            (list(COLOUR_WORDS), self.colour_embeddings),
+        ):
+            rows = zip(*encoder.tokenizer.encode(words), strict=True)
+            phrases = [tuple(row[mask].tolist()) for row, mask in rows]
+            vectors.copy_(encoder.embed(phrases, vectors.device))
 
     def image_network(self) -> list[nn.Module]:
         return [self.cells]
@@ -130,39 +141,43 @@ class OwlStage(Stage):
         pools = map(self._pool, self.cells(pixels).unbind(), pixels.unbind())
         return [self._complete(pool) for pool in pools]
 
-    def _pool(self, cells: Tensor, pixels: Tensor) -> Features:
-        boxes, embeddings, gains = self.detections(cells.flatten(0, 1))
-        by_name = _logits(embeddings, gains, self.name_embeddings).T
+    def _pool(self, states: Tensor, pixels: Tensor) -> Features:
+        """What is worth caching: some of every cell, and more of the P `cells` of the pool."""
+        boxes, embeddings, gains = self.detections(states.flatten(0, 1))
+        by_name = cell_logits(embeddings @ self.name_embeddings.T, gains)
         objectness = by_name.amax(1)
         is_same = overlaps(boxes[:, None], boxes)[0] > _SAME_BOX_IOU
         is_covered = (is_same & (objectness > objectness[:, None])).any(1)
         best, kept = (objectness + 2 * NO_OBJECT * is_covered).topk(self.pool)
-        insides = mean_inside(embeddings.unflatten(0, cells.shape[:2]), boxes[kept])
-        rgb = (
-            pixels * pixels.new_tensor(CLIP_STD)[:, None, None]
-            + pixels.new_tensor(CLIP_MEAN)[:, None, None]
-        )
+        mean, deviation = self.statistics[..., None, None].unbind()
+        colours = self.colours_inside(pixels * deviation + mean, boxes)
         return {
-            "layout": boxes[kept],
+            "cell_boxes": boxes,
+            "embeddings": embeddings,
+            "gains": gains,
+            "cell_colours": colours[:, 1],
+            "cells": kept,
             "objectness": best.clamp(min=NO_OBJECT),
             "kinds": torch.softmax(2 * by_name[kept], 1),
-            "embeddings": embeddings[kept],
-            "gains": gains[kept],
-            "insides": F.normalize(insides, dim=1),
-            "colours": colours_inside(rgb, boxes[kept]),
+            "states": states.flatten(0, 1)[kept],
+            "colours": colours[kept].flatten(1),
         }
 
     def _complete(self, pool: Features) -> Features:
-        kinds = pool["kinds"]
-        if self.training and not self.imagines:
+        cells, kinds, embeddings = pool["cells"].long(), pool["kinds"], pool["embeddings"]
+        if self.training:
             kinds = kinds * (torch.rand((), device=kinds.device) >= self.forgetting)
-        unusual = pool["embeddings"] - pool["embeddings"].mean(0)
-        appearance = torch.cat([4 * kinds, 2 * pool["colours"], 4 * unusual], 1)
+        layout, own = pool["cell_boxes"][cells], embeddings[cells]
+        looks = [4 * kinds, 2 * pool["colours"], 4 * (own - own.mean(0)), pool.pop("states") / 4]
+        insides = mean_inside(embeddings.unflatten(0, (self.side, self.side)), layout)
         return {
             **pool,
+            **holdings(layout, pool["cell_boxes"]),
+            "cells": cells,
             "kinds": kinds,
-            "appearance": appearance,
-            "boxes": pool["layout"] * self.size,
+            "insides": F.normalize(insides, dim=1),
+            "appearance": torch.cat(looks, 1),
+            "boxes": layout * self.size,
         }
 
     def encode_samples(
@@ -172,70 +187,52 @@ class OwlStage(Stage):
         normalise: Callable[[Sequence[Tensor]], Tensor],
     ) -> list[Features]:
         if self.imagines:
-            return [self._complete(self._imagined(sample)) for sample in samples]
+            return list(map(self._imagined, samples))
         if self._cache is None:
             weights = [
                 *self.cells.parameters(),
                 *self.detections.parameters(),
                 self.name_embeddings,
             ]
-            self._cache = FeatureCache(digest(weights, f"pool {self.pool}"), self.cache_gigabytes)
+            self._cache = FeatureCache(
+                digest(weights, f"{_POOL_FIELDS} {self.pool}"), self.cache_gigabytes
+            )
 
         def compute(canvas: Tensor) -> list[Tensor]:
             pixels = normalise([canvas])
             # Runs with --amp share the cache.
             with torch.no_grad(), torch.autocast(canvas.device.type, enabled=False):
                 pool = self._pool(self.cells(pixels)[0], pixels[0])
-            return [pool[field] for field in _POOL_FIELDS]
+            return [pool[field].float() for field in _POOL_FIELDS]
 
         pools = (map(Tensor.float, self._cache.fetch([canvas], compute)) for canvas in canvases)
         return [self._complete(dict(zip(_POOL_FIELDS, pool, strict=True))) for pool in pools]
 
     def _imagined(self, sample: DetDataSample) -> Features:
         layout, objectness, kinds = imagine_pool(sample, self.names, self.pool)
-        blank = layout.new_zeros(self.pool, self.name_embeddings.shape[1])
-        values = (
-            layout,
-            objectness,
-            kinds,
-            blank,
-            blank[:, :2],
-            blank,
-            layout.new_zeros(self.pool, COLOUR_CHANNELS),
-        )
-        return dict(zip(_POOL_FIELDS, values, strict=True))
+        appearance = F.pad(4 * kinds, (0, self.appearance_channels - len(self.names)))
+        boxes = layout * self.size
+        return {"boxes": boxes, "objectness": objectness, "kinds": kinds, "appearance": appearance}
 
     def encode_texts(self, text: EncodedText) -> Features:
-        """The sentence takes the place of the start mark among the `queries`."""
-        queries = torch.cat([text.sentence[:, None], text.states[:, 1:]], 1)
-        likeness = queries @ self.name_embeddings.T
-        return {"queries": queries, "likeness": 8 * (likeness - likeness.mean(2, keepdim=True))}
+        """`queries` (Q, 2, T, C) are single tokens and pairs; the sentence is first among both."""
+        queries = text.states.unflatten(2, (2, -1)).transpose(1, 2)
+        likeness = queries[:, 0] @ self.name_embeddings.T
+        is_colour = queries[:, 0] @ self.colour_embeddings.T > _SAME_WORD_COSINE
+        return {
+            "queries": queries,
+            "names": 8 * (likeness - likeness.mean(2, keepdim=True)),
+            "colours": is_colour.float() @ self.colour_meanings,
+        }
 
     def prior(self, photo: Features, texts: Features) -> Tensor:
-        return _logits(photo["embeddings"], photo["gains"], texts["queries"][:, 0])
+        if self.imagines:
+            return 0 * photo["objectness"].expand(len(texts["names"]), -1)
+        likeness = photo["embeddings"][photo["cells"]] @ texts["queries"][:, 0, 0].T
+        return cell_logits(likeness, photo["gains"][photo["cells"]]).T
 
     def evidence(self, photo: Features, texts: Features, shortlist: Tensor) -> Tensor:
-        queries = texts["queries"]
-
-        def listed(values: Tensor) -> Tensor:
-            """(Q, k, T) from (Q, T, P)."""
-            return values.mT.gather(1, shortlist[..., None].expand(-1, -1, values.shape[1]))
-
-        by_name = listed(texts["likeness"] @ photo["kinds"].T)
+        by_name = (photo["kinds"][shortlist] @ texts["names"].mT)[..., None]
         if self.imagines:
-            return F.pad(by_name[..., None], (0, self.evidence_channels - 1))
-        logits = _logits(photo["embeddings"], photo["gains"], queries).clamp(min=-12)
-        lead = logits - logits.amax(2, keepdim=True)
-        # "Hat" fits a person who has a box that fits "hat" inside their own.
-        holds = overlaps(photo["layout"][:, None], photo["layout"])[1][shortlist] ** 4
-        by_part = (holds @ torch.softmax(3 * logits, 2).mT + 1e-3).log() / 3
-        own, inside = listed(logits), listed(queries @ photo["insides"].T)
-        unusual = own - photo["objectness"].clamp(min=-8)[shortlist][..., None]
-        views = (
-            own / 2 + 2.5,
-            listed(lead) / 2 + 1,
-            by_part + 1,
-            _against_the_rest(unusual),
-            30 * _against_the_rest(inside),
-        )
-        return torch.stack([by_name, *views], -1)
+            return F.pad(by_name, (0, self.evidence_channels - 1))
+        return torch.cat([by_name, weigh_evidence(photo, texts, shortlist)], -1)
