@@ -1,13 +1,14 @@
 """Finding and reading configs, and what the command line changes in them."""
 
 import difflib
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from mmengine.config import Config, ConfigDict
 
-import mmref
+from mmref.core.bundled import CONFIG_ROOT, bundled_configs
 from mmref.core.errors import MMRefError, first_line
 from mmref.core.folder import nested_dicts
 from mmref.engine.overrides import check_override
@@ -15,13 +16,6 @@ from mmref.engine.vetting import vetted, vetted_data
 
 LOADERS = ("train_dataloader", "val_dataloader", "test_dataloader")
 _FRAMED_STEPS = ("FitPhoto", "PlaceLayout", "ShiftAndScale")
-
-
-def bundled_configs() -> dict[str, Path]:
-    package = Path(mmref.__file__).parent
-    # A wheel holds the configs inside the package; a checkout has them beside it.
-    root = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
-    return {path.stem: path for path in sorted(root.glob("[!_]*/*.py"))}
 
 
 def find_config(name: str) -> Path:
@@ -37,6 +31,9 @@ def find_config(name: str) -> Path:
 def load_config(name: str) -> Config:
     """Read a config by path or bundled name. A config is Python: read only ones that you trust."""
     path = find_config(name)
+    if not path.resolve().is_relative_to(CONFIG_ROOT.resolve()):  # For its `custom_imports`.
+        folders = dict.fromkeys(map(str, (path.resolve().parent, Path.cwd())))
+        sys.path += [folder for folder in folders if folder not in sys.path]
     try:
         config = Config.fromfile(path)
     except Exception as error:  # It is the user's own code, and can raise anything.

@@ -25,6 +25,7 @@ from mmengine.runner import Runner
 from torch import nn
 
 import mmref.engine.hooks
+from mmref.core.bundled import bundled_configs
 from mmref.core.errors import MMRefError
 from mmref.core.files import staged
 from mmref.core.folder import FORMAT_VERSION, Json, nested_dicts
@@ -32,7 +33,7 @@ from mmref.datasets.dataset import MissingSplitError
 from mmref.engine import resume
 from mmref.engine.budget import TensorBudget
 from mmref.engine.checkpoints import write_checkpoint
-from mmref.engine.config import building, bundled_configs, complete_loaders
+from mmref.engine.config import building, complete_loaders
 from mmref.engine.console import ConsoleFilter
 from mmref.engine.devices import choose_device
 from mmref.engine.learned import inherit_learned, learn_from, learners
