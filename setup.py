@@ -53,6 +53,7 @@ setup(
             "httpx",
             "playwright",
             "psutil",
+            "tensorboard",
             "ruff",
             "mypy",
             "types-cachetools",

@@ -58,6 +58,13 @@ def model(trained):
     return mmref.load(trained, exact=True, device="cpu")
 
 
+@pytest.fixture(scope="session")
+def exported(trained, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("export")
+    assert main(["export", str(folder), "--model", str(trained)]) == 0
+    return folder
+
+
 class Outcome(NamedTuple):
     status: int
     out: str

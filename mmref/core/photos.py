@@ -77,9 +77,9 @@ def check_annotated_size(path: str, size: tuple[int, int], stated: tuple[int, in
         )
 
 
-def photo_size(path: StrPath) -> tuple[int, int]:
+def photo_size(source: StrPath | bytes) -> tuple[int, int]:
     """Width and height of what `read_photo` gives, from the file's header alone."""
-    with _opened(path) as image:
+    with _opened(source) as image:
         width, height = image.size
         return (height, width) if _orientation(image) in _SIDEWAYS else (width, height)
 

@@ -10,13 +10,12 @@ import numpy as np
 from mmref.core.errors import MMRefError
 from mmref.core.geometry import Placement
 from mmref.core.photos import PhotoLike, read_photo
-from mmref.core.words import split_words
+from mmref.core.words import MODULES, split_words
 from mmref.inference.answers import Answer, Explanation, distinct_objects
 from mmref.inference.backend import Backend, Regions
 
 MAX_EXPRESSIONS = 10_000
 MAX_TOP_K = 1000
-MODULE_NAMES = ("subject", "location", "relation")
 _TEXTS_AT_ONCE = 128  # Each costs a score for every candidate, so memory is bounded by this.
 _PHOTOS_AT_ONCE = 8
 _SHORTLIST_PER_OBJECT = 8  # Some of the best candidates are the same object again.
@@ -130,13 +129,11 @@ class Predictor:
         if isinstance(texts, EncodedTexts):
             self._check_is_ours(texts)
             return texts
-        texts = (
-            [texts] if isinstance(texts, str) or not isinstance(texts, Iterable) else list(texts)
-        )
+        if isinstance(texts, str) or not isinstance(texts, Iterable):
+            texts = [texts]
+        texts = list(itertools.islice(texts, MAX_EXPRESSIONS + 1))
         if len(texts) > MAX_EXPRESSIONS:
-            raise MMRefError(
-                f"{len(texts):,} expressions; the limit is {MAX_EXPRESSIONS:,} a call."
-            )
+            raise MMRefError(f"Too many expressions: the limit is {MAX_EXPRESSIONS:,} a call.")
         tokenizer = self.backend.tokenizer
         unknown = [tokenizer.unknown_words(text) for text in texts]
         for text, words in zip(texts, unknown, strict=True):
@@ -181,9 +178,9 @@ class Predictor:
                 if "word_weights" in fields:
                     words, modules = fields["word_weights"], fields["module_weights"].tolist()
                     fields["word_weights"] = dict(
-                        zip(MODULE_NAMES, words[:, : len(tokens)], strict=True)
+                        zip(MODULES, words[:, : len(tokens)], strict=True)
                     )
-                    fields["module_weights"] = dict(zip(MODULE_NAMES, modules, strict=True))
+                    fields["module_weights"] = dict(zip(MODULES, modules, strict=True))
                 explanations.append(Explanation(tokens=tokens, **fields))
         return explanations
 

@@ -5,14 +5,13 @@ import io
 import re
 from collections.abc import Sequence
 from pathlib import PureWindowsPath
-from typing import IO, cast
+from typing import IO
 from zipfile import ZipFile
 
 from PIL import Image
 from starlette.datastructures import FormData, UploadFile
 
 from mmref.core.errors import MMRefError
-from mmref.core.files import StrPath
 from mmref.core.photos import PHOTO_SUFFIXES, photo_size
 from mmref.datasets.readers.table import format_table
 from mmref.datasets.validation import clip_box
@@ -54,7 +53,7 @@ def _read(part: UploadFile, max_bytes: int) -> SentFile:
 
 def _store(photo: SentFile, archive: ZipFile) -> tuple[str, tuple[int, int]]:
     with photo.named_in_errors():
-        size = photo_size(cast(StrPath, photo.content))
+        size = photo_size(photo.content)
     path = f"photos/{_safe_name(photo)}"
     if path not in archive.namelist():
         archive.writestr(path, photo.content)

@@ -9,7 +9,6 @@ import pytest
 from PIL import Image
 
 import mmref
-from mmref.cli.main import main
 from mmref.engine.config import load_config
 from mmref.inference.backend import Regions
 from mmref.inference.benchmark import sample_photo
@@ -18,13 +17,6 @@ from mmref.inference.loading import fast_predictor
 from mmref.inference.reference import random_model
 
 TEXTS = ["shape", "the leftmost shape", "the small red circle nearest the large blue square above"]
-
-
-@pytest.fixture(scope="module")
-def exported(trained, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("export")
-    assert main(["export", str(folder), "--model", str(trained)]) == 0
-    return folder
 
 
 def assert_same_answers(first, second, scene, tolerance=0.05):

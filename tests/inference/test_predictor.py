@@ -10,6 +10,7 @@ import mmref
 from mmref import MMRefError
 from mmref.core.geometry import box_iou
 from mmref.inference.backend import Regions
+from mmref.inference.cuda import Replayed
 from mmref.inference.predictor import MAX_EXPRESSIONS
 
 TEXTS = ["the leftmost shape", "the shape at the top", "the second shape from the right"]
@@ -117,3 +118,20 @@ def test_a_gpu_gives_the_same_objects_before_and_after_its_graph_is_recorded(
     for photo, encoded in zip(photos, list(map(fast.encode, photos)), strict=True):
         expected = boxes(model.ground(photo, TEXTS))
         assert boxes(fast.ground(encoded, TEXTS)) == pytest.approx(expected, abs=1)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+@pytest.mark.parametrize("waits", [False, True])
+def test_a_step_is_replayed_for_each_shape_unless_it_waits_for_the_gpu(waits):
+    calls = []
+
+    def step(inputs, power):
+        calls.append(power)
+        return {"y": (inputs["x"] + (inputs["x"][0].item() if waits else inputs["x"][0])) ** power}
+
+    replayed = Replayed(step, torch.device("cuda:0"))
+    cases = [(torch.arange(3.0 + n % 2) + n, 1 + n % 3) for n in range(36)]
+    results = [replayed({"x": x.cuda()}, power)["y"] for x, power in cases]
+    for (x, power), result in zip(cases, results, strict=True):
+        torch.testing.assert_close(result.cpu(), (x + x[0]) ** power)
+    assert len(calls) == (36 + 6 if waits else 3 * 6)

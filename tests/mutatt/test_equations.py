@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from mmref.core.records import Record
+from mmref.core.words import MODULES
 from mmref.models.mutatt.attributes import AttributeClassifier, count_attributes
-from mmref.models.mutatt.language import MODULES
 from mmref.models.mutatt.layout import Layout
 from mmref.models.mutatt.negatives import Batch
 

@@ -7,20 +7,11 @@ import sys
 import httpx
 import pytest
 
-from mmref.cli.main import main
-
 WITHOUT_TORCH = (
     "import sys; sys.modules.update(dict.fromkeys("
     "'torch mmdet mmengine mmcv cv2 openvino onnx rich tqdm pyarrow'.split()));"
     "from mmref.cli.main import main; sys.exit(main())"
 )
-
-
-@pytest.fixture(scope="module")
-def exported(trained, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("export")
-    assert main(["export", str(folder), "--model", str(trained)]) == 0
-    return folder
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])

@@ -9,10 +9,11 @@ from torch import Tensor, nn
 
 from mmref.core.errors import MMRefError
 from mmref.core.records import Record
+from mmref.core.words import MODULES
 from mmref.models.base import Features
 from mmref.models.mutatt.attributes import AttributeClassifier, count_attributes
 from mmref.models.mutatt.guidance import Elements, MutualAttention
-from mmref.models.mutatt.language import MODULES, LanguageAttention
+from mmref.models.mutatt.language import LanguageAttention
 from mmref.models.mutatt.layout import Layout
 from mmref.models.mutatt.negatives import Batch
 from mmref.models.mutatt.visual import LocationEncoder, RelationEncoder, SubjectEncoder

@@ -2,9 +2,8 @@
 
 from torch import Tensor, nn
 
+from mmref.core.words import MODULES
 from mmref.models.text.base import EncodedText
-
-MODULES = ("subject", "location", "relation")
 
 
 def masked_softmax(logits: Tensor, mask: Tensor) -> Tensor:
