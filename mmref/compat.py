@@ -12,10 +12,17 @@ import warnings
 from collections.abc import Callable
 from typing import NoReturn
 
-import torchvision
 from torch import Tensor
 
 from mmref.core.errors import MMRefError
+
+try:
+    import torchvision
+except RuntimeError as error:
+    raise MMRefError(
+        f"torchvision was built for another torch ({error}). Install the two together, from one "
+        "source: pip install --force-reinstall torch torchvision"
+    ) from error
 
 try:
     import cv2  # noqa: F401
