@@ -3,7 +3,7 @@
     python benchmarks/ready_made.py DATA [--model MODEL] [--owlvit] [--categories NAME ...]
 
 `--set-aside` scores the training photos that only calibrate, which is how settings are chosen.
-`--speed` times the model beside OWL-ViT instead.
+`--speed` times the two bundled models instead, beside OWL-ViT and the plain RCCF.
 """
 
 import argparse
@@ -20,10 +20,13 @@ import mmref.plugin
 from mmref.core.geometry import box_iou
 from mmref.core.photos import read_photo
 from mmref.core.records import Record
+from mmref.engine.config import load_config
+from mmref.engine.devices import choose_device
 from mmref.evaluation.statistics import calibration_error, precision_interval
-from mmref.inference.benchmark import EXPRESSIONS, processor_name, time_in_turn
+from mmref.inference.benchmark import EXPRESSIONS, photo_to_box, processor_name, time_in_turn
 from mmref.inference.evaluation import load_records
 from mmref.inference.predictor import Predictor
+from mmref.inference.reference import plain_predictor, random_model
 from mmref.models.rerank.model import is_set_aside
 
 OWLVIT = "google/owlvit-base-patch32"
@@ -101,15 +104,19 @@ def report(name: str, answer: Answerer, records: list[Record]) -> None:
     print(f"{name}: calibration error {calibration_error(scores, hits):.3f}")
 
 
-def report_speed(model: Predictor, image: str) -> None:
-    alone, photo = owlvit_alone(), model.encode(image)
+def report_speed(image: str) -> None:
+    alone, ready_made, realtime = owlvit_alone(), mmref.load(), mmref.load("realtime")
+    rccf = random_model(load_config("rccf_dla34_refcoco").model, plain=True)
+    photo = ready_made.encode(image)
     jobs = {
         "OWL-ViT in transformers": lambda: alone(image, EXPRESSIONS[:1]),
-        "photo to box": lambda: model.ground(image, EXPRESSIONS[:1]),
-        "a further expression": lambda: model.ground(photo, EXPRESSIONS[1:2]),
+        "ready-made": photo_to_box(ready_made, image),
+        "a further expression": lambda: ready_made.ground(photo, EXPRESSIONS[1:2]),
+        "plain RCCF": photo_to_box(plain_predictor(rccf, choose_device()), image),
+        "realtime": photo_to_box(realtime, image),
     }
     print(processor_name())
-    for name, spread in time_in_turn(jobs, 7).items():
+    for name, spread in time_in_turn(jobs, 9).items():
         print(f"{name}: {spread['median']:.1f} ms")
 
 
@@ -130,7 +137,7 @@ def main() -> None:
     if args.categories:
         records = [part for record in records if (part := about(record, args.categories)).texts]
     if args.speed:
-        report_speed(mmref.load(args.model), records[0].image)
+        report_speed(records[0].image)
     elif args.owlvit:
         report("OWL-ViT", owlvit_alone(), records)
     else:
