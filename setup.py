@@ -36,6 +36,7 @@ setup(
         "numpy>=2",
         "pillow>=11",
         "pyarrow",
+        "scipy",
         "rich",
         "tqdm",
     ],

@@ -29,7 +29,13 @@ def test_calibration_error_by_hand():
 def test_the_interval_counts_photos_not_expressions():
     rows = [{"image": str(n), "iou": n % 2} for n in range(100)]
     assert precision_interval(rows) == pytest.approx((0.5, 0.402, 0.598), abs=0.02)
-    assert precision_interval(rows * 9) == precision_interval(rows)
+    assert precision_interval(rows * 9) == pytest.approx(precision_interval(rows), abs=0.02)
+
+
+def test_one_photo_gives_no_certainty():
+    z_squared = 1.96**2
+    expected = (0, 0, z_squared / (1 + z_squared))
+    assert precision_interval([{"image": "a", "iou": 0}]) == pytest.approx(expected, abs=1e-3)
 
 
 def test_the_page_groups_answers_and_keeps_text_as_text(scene, tmp_path):

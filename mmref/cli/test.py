@@ -56,6 +56,7 @@ def _configure(args: argparse.Namespace, description: dict) -> "Config":
         )
     choose_data(config, args.data, args.images, args.sets, args.scheme)
     override(config, options.parse_overrides(args.cfg_options))
+    config.trained_on = (description.get("data") or {}).get("path")
     if args.split:
         config.test_dataloader.dataset.split = args.split[0] if len(args.split) == 1 else args.split
     if args.batch_size:

@@ -16,11 +16,15 @@ def calibration_error(scores: np.ndarray, hits: np.ndarray, bins: int = 10) -> f
 def precision_interval(rows: Sequence[dict], draws: int = 1000) -> tuple[float, float, float]:
     """Precision, and its 95% bootstrap interval.
 
-    Photos are drawn, not expressions: those of one photo tend to fail together.
+    Photos are drawn, not expressions: those of one photo tend to fail together. Draws from
+    very few photos hardly vary, so it is never narrower than Wilson's for the expressions.
     """
+    from scipy.stats import binomtest  # It is slow to import, and only a report needs it.
+
     photos = np.unique([row["image"] for row in rows], return_inverse=True)[1]
     hits, counts = np.bincount(photos, [row["iou"] >= HIT_IOU for row in rows]), np.bincount(photos)
     random = np.random.default_rng(0)
     samples = (random.integers(len(counts), size=len(counts)) for _ in range(draws))
     low, high = np.percentile([hits[x].sum() / counts[x].sum() for x in samples], [2.5, 97.5])
-    return float(hits.sum() / counts.sum()), float(low), float(high)
+    wilson = binomtest(int(hits.sum()), len(rows)).proportion_ci(method="wilson")
+    return float(hits.sum() / len(rows)), float(min(low, wilson.low)), float(max(high, wilson.high))

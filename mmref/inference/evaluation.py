@@ -106,6 +106,10 @@ def evaluate_config(
     if config.get("model", {}).get("saw_test_photos"):
         figures["saw_test_photos"] = True
         _warn("This model's detector was trained on the test photos, which flatters its results.")
+    dataset = config.test_dataloader.dataset
+    is_own = config.get("trained_on") and config.trained_on == dataset.get("path")
+    if is_own and not dataset.split and not any(record.split for record in records):
+        _warn("These figures include the training photos. --split val takes the held-out ones.")
     return figures
 
 

@@ -65,6 +65,17 @@ def test_unknown_texts_are_scored_and_every_answer_is_drawn(run, trained, scene,
     assert (areas[1:, cv2.CC_STAT_WIDTH] > 60).sum() == 3
 
 
+def test_scoring_a_table_that_was_trained_on_says_so(run, scene, tmp_path):
+    other = shutil.copy(scene, tmp_path / "other.png")
+    table = tmp_path / "own.csv"
+    table.write_text(f"image,text,x1,y1,x2,y2\n{scene},cup,9,9,50,50\n{other},cup,9,9,50,50")
+    arguments = ["--data", table, "--epochs", 1, "--work-dir", tmp_path / "run"]
+    assert run("train", "rccf_tiny_scenes", *arguments).status == 0
+    testing = ["test", "--model", tmp_path / "run"]
+    assert "include the training photos" in run(*testing).err
+    assert "include the training photos" not in run(*testing, "--split", "val").err
+
+
 def test_predict_gives_the_python_answers(run, trained, model, scene, tmp_path):
     command = ["predict", scene, *TEXTS, "--model", trained, "--exact", "--device", "cpu", "--json"]
     expected = [
