@@ -3,14 +3,17 @@ import math
 import numpy as np
 import pytest
 import torch
+from mmengine.registry import RUNNERS
 from torchvision.ops import box_iou
 
 from mmref.core.records import Record
+from mmref.engine.config import choose_data
 from mmref.models.boxes import overlaps
 from mmref.models.rerank.appearance import ColoursInside, mean_inside
 from mmref.models.rerank.head import CompareCandidates, RerankHead
 from mmref.models.rerank.model import _absent_rows, _consensus, is_set_aside
 from mmref.models.text.base import EncodedText
+from mmref.testing import one_step_config
 
 
 def random_boxes(*shape):
@@ -88,3 +91,14 @@ def test_means_and_colours_inside_boxes():
     rgb[0, 32:77], rgb[:, 77:] = 200, 240  # A dark head, a red shirt and white trousers.
     colours = ColoursInside()(rgb, torch.tensor([[0.0, 0, 1, 1]]))[0]
     assert colours.argmax(1).tolist() == [0, 4, 3]
+
+
+def test_photos_that_calibrate_teach_nothing_else(scenes, tmp_path):
+    config = one_step_config("rerank_tiny_scenes")
+    choose_data(config, [str(scenes)])
+    config.work_dir = str(tmp_path)
+    runner = RUNNERS.build(config)
+    network, batch = runner.model, next(iter(runner.train_dataloader))
+    network.calibration_share = 1
+    sum(network(**network.data_preprocessor(batch, True), mode="loss").values()).backward()
+    assert [name for name, x in network.named_parameters() if x.grad.any()] == ["calibration"]

@@ -38,7 +38,7 @@ class Reranker(Grounder):
         shortlist: How many candidates the head sees: the best by objectness or by the prior.
         absent: For each photo in training, how many other photos' expressions to ask as well, out
             of those whose category it lacks. They teach the answer "not there".
-        calibration_share: These training photos teach the head nothing; they fit the two numbers
+        calibration_share: These training photos teach nothing else; they fit the two numbers
             that turn its scores into honest probabilities. With 0, all photos do both.
         has_photos_to_spare: Learned from the data. A small set needs every photo for the head.
     """
@@ -175,12 +175,25 @@ class Reranker(Grounder):
         )
         calibrates = (aside | (self.calibration_share == 0)) & boxes[:, 0].isfinite()
         return {
-            **self.stage.loss(photos, texts, samples),
-            **({"loss_pool": self._pool_loss(photos, samples)} if "fit" in photos[0] else {}),
+            **self._finding_losses(photos, texts, samples),
             "loss_rank": (ranking * ~aside).sum(),
             "loss_box": (misplacement * ~aside).sum(),  # Constant, unless the head refines boxes.
             "loss_calibration": (surprise * calibrates).sum(),
         }
+
+    def _finding_losses(
+        self, photos: list[Features], texts: list[Features], samples: Sequence[DetDataSample]
+    ) -> Features:
+        """Those that come before ranking. A photo that they had learned could not calibrate."""
+        share = self.calibration_share
+        rows = [row for row, x in enumerate(samples) if not is_set_aside(x.img_path, share)]
+        # With none to learn from, every weight must still get a gradient, if only of zero.
+        photos, texts = ([values[row] for row in rows or [0]] for values in (photos, texts))
+        samples = [samples[row] for row in rows or [0]]
+        losses = self.stage.loss(photos, texts, samples)
+        if "fit" in photos[0]:
+            losses["loss_pool"] = self._pool_loss(photos, samples)
+        return {name: loss * bool(rows) for name, loss in losses.items()}
 
     def _pool_loss(self, photos: list[Features], samples: Sequence[DetDataSample]) -> Tensor:
         """Every annotated object teaches the boxes near it, whether or not a text mentions it."""
@@ -192,8 +205,7 @@ class Reranker(Grounder):
             shares = F.normalize(ious * (ious > _NEAR_IOU), 1, 0)
             loss = (_box_errors(boxes, objects[nearest]) * shares).sum()
             loss = loss + F.binary_cross_entropy_with_logits(fit, (2 * ious - 0.6).clamp(0, 1))
-            teaches = not is_set_aside(sample.img_path, self.calibration_share)
-            losses.append(loss * len(sample.expressions) * teaches)
+            losses.append(loss * len(sample.expressions))
         return torch.stack(losses).sum()
 
 
