@@ -105,10 +105,8 @@ def test_packed_layers_are_the_plain_ones(shape, layout):
     torch.testing.assert_close(linear(convolutions(maps).permute(0, 2, 3, 1)), expected)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
-@pytest.mark.parametrize("factor", [2, 8])
-def test_a_gpu_enlarges_maps_as_a_cpu_does(factor):
-    merge, maps = Merge(3, 4, factor, False).double(), torch.randn(2, 3, 5, 6).double()
+@pytest.mark.parametrize("factor", [2, 4, 8])
+def test_full_filters_enlarge_as_those_of_one_channel_do(factor):
+    merge, maps = Merge(3, 4, factor, False), torch.randn(2, 4, 5, 6)
     nn.init.normal_(merge.up.weight)
-    fine = torch.randn(2, 4, 5 * factor, 6 * factor).double()
-    torch.testing.assert_close(merge(maps, fine), merge.cuda()(maps.cuda(), fine.cuda()).cpu())
+    torch.testing.assert_close(merge.enlarge_in_full(maps), merge.up(maps))

@@ -35,14 +35,13 @@ class Merge(nn.Module):
         self.up.weight.data[:] = bilinear.outer(bilinear)
 
     def forward(self, coarse: Tensor, fine: Tensor) -> Tensor:
-        return self.node(self._enlarge(self.project(coarse)) + fine)
+        enlarge = self.enlarge_in_full if coarse.is_cuda and self.has_full_filters else self.up
+        return self.node(enlarge(self.project(coarse)) + fine)
 
-    def _enlarge(self, maps: Tensor) -> Tensor:
-        if not (maps.is_cuda and self.has_full_filters):
-            return self.up(maps)
-        # cuDNN is much faster on full filters, although nearly all their weights are zero.
+    def enlarge_in_full(self, maps: Tensor) -> Tensor:
+        """`up` with full filters, nearly all zeros, which is a form that tensor cores can take."""
         full = self.up.weight[:, 0].permute(1, 2, 0).diag_embed().permute(2, 3, 0, 1)
-        return F.conv_transpose2d(maps, full, None, self.up.stride, self.up.weight.shape[2] // 4)
+        return F.conv_transpose2d(maps, full, None, self.up.stride, full.shape[2] // 4)
 
 
 def _merge_in_turn(merges: nn.Module, maps: Sequence[Tensor]) -> list[Tensor]:
