@@ -1,6 +1,8 @@
 """Reads the command line, runs one subcommand, and turns a user's mistake into one message."""
 
 import argparse
+import atexit
+import gc
 import importlib
 import io
 import sys
@@ -43,6 +45,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = build_parser().parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):  # Users' text may be wider than the terminal's.
         sys.stdout.reconfigure(errors="backslashreplace")
+    atexit.register(gc.freeze)  # Or the exit would wait for a last search of all torch's objects.
     try:
         return args.run(args) or 0
     except MMRefError as error:

@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from mmref.core.collector import collection_paused
 from mmref.core.records import Record
 from mmref.datasets.readers.drafts import Finding, is_held_out, split_order
-from mmref.datasets.readers.formats import collection_paused
 from mmref.datasets.selection import photo_key
 from mmref.datasets.sources import Source
 from mmref.datasets.validation import PhotoCheck, Validator, Verdict

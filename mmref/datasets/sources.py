@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from mmref.core.collector import collection_paused
 from mmref.core.errors import MMRefError
 from mmref.core.files import StrPath
 from mmref.datasets.readers import refer
 from mmref.datasets.readers.drafts import MALFORMED, Annotations, describe, is_held_out
-from mmref.datasets.readers.formats import collection_paused, read_annotations
+from mmref.datasets.readers.formats import read_annotations
 
 COCO_SETS = ("refcoco", "refcoco+", "refcocog")
 COCO_PHOTOS = "images/mscoco/images/train2014"

@@ -11,7 +11,7 @@ from contextlib import closing
 import pytest
 from PIL.PngImagePlugin import PngImageFile
 
-from mmref.datasets.readers.formats import collection_paused
+from mmref.core.collector import collection_paused
 from mmref.inference.predictor import Predictor
 from mmref.serve.schemas import SentFile
 

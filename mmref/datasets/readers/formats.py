@@ -1,11 +1,10 @@
 """Picks the reader for a file, and remembers what it read."""
 
 import functools
-import gc
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 
+from mmref.core.collector import collection_paused
 from mmref.core.errors import MMRefError
 from mmref.core.files import MAX_FILE_BYTES, check_file_size
 from mmref.datasets.readers import published, refer, table
@@ -23,18 +22,6 @@ def read_annotations(file: Path) -> Annotations:
         )
     parts = [file, file.with_name(refer.INSTANCES)] if suffix == ".p" else [file]
     return _read_once(file, tuple(map(_version, parts)))
-
-
-@contextmanager
-def collection_paused() -> Iterator[None]:
-    """Annotations hold no cycles, and searching them for some takes longer than parsing them."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def _version(file: Path) -> tuple[int, ...]:

@@ -57,6 +57,6 @@ def pack_convolutions(network: nn.Module) -> None:
     replace_layers(network, packed)
 
 
-def _gains(layer: Any, kind: type) -> bool:
+def _gains(layer: Any, kind: Any) -> bool:
     is_x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
     return is_x86 and type(layer) is kind and layer.weight.numel() >= _MIN_WEIGHTS
