@@ -16,7 +16,6 @@ from mmref.core.folder import CONFIG_FILE, Json, read_description, write_descrip
 
 if TYPE_CHECKING:
     from mmref.core.geometry import Frame
-    from mmref.models import Grounder
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -50,11 +49,6 @@ def _check_is_free(folder: Path) -> None:
         is_export and names <= {CONFIG_FILE, *read_description(folder)["export"]["graphs"]}
     ):
         raise MMRefError(f"{folder} holds other files than an export. Name a new or empty folder.")
-
-
-def _is_convolutional(model: "Grounder") -> bool:
-    """A vision transformer has one convolution, which cuts the photo into patches."""
-    return sum(x.ndim == 4 for part in model.image_network() for x in part.parameters()) > 1
 
 
 def _make_int8(args: argparse.Namespace, draft: Path, description: Json, frame: "Frame") -> Json:
@@ -102,10 +96,10 @@ def run(args: argparse.Namespace) -> None:
 
         options.import_plugins(args.plugin)
         stored = open_model(args.model)
-        from mmref.inference.exports.writing import export_model
+        from mmref.inference.exports.writing import export_model, is_convolutional
 
         model = build_grounder(stored)
-        if args.int8 and not _is_convolutional(model):
+        if args.int8 and not is_convolutional(model):
             raise MMRefError(
                 "--int8 is for convolutional networks, not transformers. Leave it out."
             )

@@ -149,6 +149,7 @@ def test_it_exports(run, tuned, noise, tmp_path):
     assert run("export", tmp_path, "--model", tuned).status == 0
     models = [mmref.load(folder, exact=True, device="cpu") for folder in (tmp_path, tuned)]
     assert_same_answers(*models, noise)
+    assert mmref.load(tmp_path, device="cpu").backend.name == "ONNX Runtime"
     assert models[0].ground(Image.new("RGB", (1, 1)), "cup")[0].box == (0, 0, 1, 1)
 
 

@@ -52,7 +52,9 @@ class OnnxBackend:
         self.takes_candidates, self.can_detect = REGIONS_GRAPH in graphs, DETECTIONS_GRAPH in graphs
         text_graph = OnnxRuntimeGraph(folder / TEXT_GRAPH, device, threads)
         self.graphs: dict[str, Graph] = {TEXT_GRAPH: text_graph}
-        if text_graph.is_on_cpu and not exact and not self.takes_candidates and has_openvino():
+        # It takes seconds longer to load a transformer, and then runs it no faster.
+        gains = export.get("convolutional", True) and not self.takes_candidates
+        if gains and text_graph.is_on_cpu and not exact and has_openvino():
             self.graphs[PHOTO_GRAPH] = OpenVinoGraph(folder / PHOTO_GRAPH, threads)
         self.name = self._graph(PHOTO_GRAPH).runtime + (" int8" if is_int8 else "")
 

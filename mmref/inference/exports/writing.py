@@ -100,6 +100,11 @@ def _write_language(model: Grounder, photos: list[Features], folder: Path) -> No
     trace(model, explain, _joined(pairs, picks), folder / backend.EXPLAIN_GRAPH)
 
 
+def is_convolutional(model: Grounder) -> bool:
+    """A vision transformer has one convolution, which cuts the photo into patches."""
+    return sum(x.ndim == 4 for part in model.image_network() for x in part.parameters()) > 1
+
+
 @torch.no_grad()
 def export_model(model: Grounder, description: Json, folder: Path) -> Json:
     """Write a new `folder`, and give its description. `model` is changed, and of no further use."""
@@ -117,6 +122,7 @@ def export_model(model: Grounder, description: Json, folder: Path) -> Json:
         "graphs": sorted(path.name for path in folder.iterdir()),
         "frame": asdict(model.frame),
         "tokenizer": model.text_encoder.tokenizer.describe(),
+        "convolutional": is_convolutional(model),
         "int8": False,
     }
     description = {**description, "format_version": FORMAT_VERSION, "export": export}
