@@ -5,17 +5,19 @@ import shutil
 import pytest
 import safetensors.torch
 import torch
+from mmengine.registry import RUNNERS
 from PIL import Image
 
 import mmref
 from mmref import MMRefError
 from mmref.cli.main import main
 from mmref.core.folder import locate
-from mmref.engine.config import drop_pretrained, load_config
+from mmref.engine.config import choose_data, drop_pretrained, load_config
 from mmref.engine.learned import inherit_learned
 from mmref.engine.stored import build_model, read_model
 from mmref.inference.benchmark import sample_photo
 from mmref.models import OwlTextEncoder
+from mmref.testing import one_step_config
 from tests.inference.test_export import assert_same_answers
 from tests.small_owlvit import save_small_owlvit
 
@@ -116,6 +118,21 @@ def test_a_last_colour_word_reads_no_padding(tuned, noise):
     assert expected[:, -1, -1].any()
     found = stage.evidence(photo, padded, shortlist)[0, :, : expected.shape[1]]
     torch.testing.assert_close(found, expected, atol=1e-3, rtol=0)
+
+
+@pytest.mark.filterwarnings("ignore:TF32")
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_mixed_precision_gives_finite_losses_and_gradients(tuned, scenes, tmp_path, dtype):
+    config = one_step_config("rerank_owlvit_refcoco")
+    choose_data(config, [str(scenes)])
+    config.model, config.work_dir = read_model(tuned).description["model"], str(tmp_path)
+    runner = RUNNERS.build(config)
+    network, batch = runner.model.train(), next(iter(runner.train_dataloader))
+    with torch.autocast("cpu", dtype), torch.backends.mkldnn.flags(enabled=False):
+        losses = network(**network.data_preprocessor(batch, True), mode="loss")
+    assert all(loss.isfinite() for loss in losses.values())
+    sum(losses.values()).backward()
+    assert all(x.grad.isfinite().all() for x in network.parameters() if x.requires_grad)
 
 
 def test_another_script_is_unknown(tuned, noise):

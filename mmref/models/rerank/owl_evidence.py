@@ -29,8 +29,15 @@ def _against_the_rest(values: Tensor) -> Tensor:
     return values - values.mean(1, keepdim=True)
 
 
+def _widened(features: Features) -> Features:
+    return {key: x.float() if x.is_floating_point() else x for key, x in features.items()}
+
+
 def weigh_evidence(photo: Features, texts: Features, shortlist: Tensor) -> Tensor:
     """(Q, k, T, 2 * VIEWS + 4): the views of single tokens and of pairs, then those of colour."""
+    if torch.is_autocast_enabled(device := shortlist.device.type):  # Its small shares need fp32.
+        with torch.autocast(device, enabled=False):
+            return weigh_evidence(_widened(photo), _widened(texts), shortlist)
     queries, count = texts["queries"].flatten(1, 2).mT, texts["queries"].shape[2]
     likeness = photo["embeddings"] @ queries
     logits = cell_logits(likeness, photo["gains"]).clamp(min=-12)

@@ -184,7 +184,7 @@ class OwlTextEncoder(TextEncoder):
                 batch = group[start : start + rows]
                 vectors = self._read_rows([*batch, *[()] * (rows - len(batch))], width, device)
                 self.remembered.update(zip(batch, vectors.half().cpu(), strict=False))
-        return torch.stack([self.remembered[phrase] for phrase in phrases]).to(device).float()
+        return torch.stack([self.remembered[phrase].float() for phrase in phrases]).to(device)
 
     def _width(self, phrase: Phrase) -> int:
         return min(4 * -(-(len(phrase) + 2) // 4), self.longest + 2)
