@@ -16,7 +16,6 @@ from mmref.inference.torch_backend import EagerBackend
 from mmref.models import RCCF, CorrelationHead, Grounder
 from mmref.models.base import Features
 from mmref.models.layers.deform import DeformConv3x3, torchvision_deform_conv3x3
-from mmref.models.necks.dla import Merge
 
 
 class DenseHead(CorrelationHead):
@@ -51,8 +50,6 @@ class PlainRCCF(RCCF):
         for module in self.modules():
             if isinstance(module, DeformConv3x3):
                 module.kernel = torchvision_deform_conv3x3
-            elif isinstance(module, Merge):
-                module.has_full_filters = False
 
     def normalise(self, canvases: Sequence[Tensor]) -> Tensor:
         return super().normalise(canvases).contiguous()

@@ -103,10 +103,3 @@ def test_packed_layers_are_the_plain_ones(shape, layout):
     pack_convolutions(convolutions)
     pack_linear_layers(linear)
     torch.testing.assert_close(linear(convolutions(maps).permute(0, 2, 3, 1)), expected)
-
-
-@pytest.mark.parametrize("factor", [2, 4, 8])
-def test_full_filters_enlarge_as_those_of_one_channel_do(factor):
-    merge, maps = Merge(3, 4, factor, False), torch.randn(2, 4, 5, 6)
-    nn.init.normal_(merge.up.weight)
-    torch.testing.assert_close(merge.enlarge_in_full(maps), merge.up(maps))

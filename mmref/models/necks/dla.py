@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import torch
-import torch.nn.functional as F
 from mmdet.registry import MODELS
 from torch import Tensor, nn
 
@@ -22,8 +21,6 @@ def _block(in_channels: int, out_channels: int, deformable: bool) -> nn.Sequenti
 class Merge(nn.Module):
     """Project a coarse map, enlarge it `factor` times, add the finer map, and mix."""
 
-    has_full_filters = True  # On a GPU.
-
     def __init__(self, coarse: int, fine: int, factor: int, deformable: bool) -> None:
         super().__init__()
         self.project = _block(coarse, fine, deformable)
@@ -35,13 +32,7 @@ class Merge(nn.Module):
         self.up.weight.data[:] = bilinear.outer(bilinear)
 
     def forward(self, coarse: Tensor, fine: Tensor) -> Tensor:
-        enlarge = self.enlarge_in_full if coarse.is_cuda and self.has_full_filters else self.up
-        return self.node(enlarge(self.project(coarse)) + fine)
-
-    def enlarge_in_full(self, maps: Tensor) -> Tensor:
-        """`up` with full filters, nearly all zeros, which is a form that tensor cores can take."""
-        full = self.up.weight[:, 0].permute(1, 2, 0).diag_embed().permute(2, 3, 0, 1)
-        return F.conv_transpose2d(maps, full, None, self.up.stride, full.shape[2] // 4)
+        return self.node(self.up(self.project(coarse)) + fine)
 
 
 def _merge_in_turn(merges: nn.Module, maps: Sequence[Tensor]) -> list[Tensor]:
