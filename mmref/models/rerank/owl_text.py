@@ -123,9 +123,9 @@ class OwlTextEncoder(TextEncoder):
         wholes = torch.zeros(len(tokens), 2, self.word_channels)
         by_token = torch.zeros(len(tokens), 2, tokens.shape[1], self.word_channels)
         for width in widths.unique().tolist():
-            rows = widths == width
-            readings = self._read_at_once(tokens[rows, :width], mask[rows, :width])
-            wholes[rows], by_token[rows, :, :width] = readings
+            for rows in (widths == width).nonzero()[:, 0].split(_MAX_TOKENS // width):
+                readings = self._read_at_once(tokens[rows, :width], mask[rows, :width])
+                wholes[rows], by_token[rows, :, :width] = readings
         return wholes, by_token
 
     def _read_at_once(self, tokens: Tensor, mask: Tensor) -> Readings:
@@ -146,6 +146,7 @@ class OwlTextEncoder(TextEncoder):
         one = torch.ones_like(step)
         positions = torch.cat([0 * one[:1], one[:1], along + 1, one, 2 * one, 2 * one, 3 * one])
         # A column sees the earlier positions of its own phrase; the start mark is in them all.
+        # A token and its pair count as one phrase, so no column may see an end mark but its own.
         phrase = torch.cat([-one[:1], -2 * one[:1], 0 * along - 3, step.repeat(4)])
         is_open = torch.cat([one[:1], 0 * one[:1], 0 * along + 1, one, 0 * one, one, 0 * one]) > 0
         sees = ((phrase[:, None] == phrase) | (positions == 0)) & (positions < positions[:, None])
