@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import IO, Any, NoReturn
 
 from mmref.core.errors import MMRefError
-from mmref.core.files import StrPath
+from mmref.core.files import MAX_FILE_BYTES, StrPath
 from mmref.core.trial import MAX_MEMORY, try_first
 
 _GROWTH = 40  # In memory, annotations take up to about twenty times their size on disk.
@@ -63,5 +63,7 @@ def _load_zipped(file: IO[bytes]) -> Any:
         members = [item for item in archive.infolist() if item.filename.endswith("/data.pkl")]
         if len(members) != 1:
             raise pickle.UnpicklingError("it is a zip archive that torch.save did not write")
+        if members[0].file_size > MAX_FILE_BYTES:  # The trial bounds this only on Linux.
+            raise pickle.UnpicklingError(f"it unpacks to over {MAX_FILE_BYTES:,} bytes")
         with archive.open(members[0]) as member:
             return _load_next(member)
