@@ -1,7 +1,6 @@
 """One process's training batches for an epoch, each sample seeded by its place in the run."""
 
 import random
-import signal
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +13,7 @@ from torch.utils.data import DataLoader, Dataset
 from mmref.core.errors import MMRefError
 from mmref.datasets.dataset import RecordDataset, SkippedSampleError
 from mmref.engine.parcels import pack, unpack
+from mmref.engine.workers import SteadyLoader
 
 Seeds = Callable[[int, int], list[int]]  # From a step, and how many are wanted.
 
@@ -60,13 +60,11 @@ def load_batches(template: DataLoader, done: int, seeds: Seeds) -> Generator[Bat
         list(zip(indices, seeds(step, len(indices)), strict=True))
         for step, indices in enumerate(_without_padding(template))
     ]
-    loader: DataLoader = DataLoader(
-        samples,
+    loader = SteadyLoader.like(
+        template,
+        dataset=samples,
         batch_sampler=draws[done:],
         collate_fn=pack if template.num_workers else list,
-        worker_init_fn=_outlast_signals,
-        num_workers=template.num_workers,
-        prefetch_factor=template.prefetch_factor,
         pin_memory=template.pin_memory and torch.cuda.is_available(),
     )
     for drawn in map(unpack, loader) if template.num_workers else loader:
@@ -102,9 +100,3 @@ def _any_sample(samples: SeededSamples) -> Any:
         if _is_kept(sample := samples[seed % count, seed]):
             return sample
     raise MMRefError("The training pipeline gives None for every photo. Check its steps.")
-
-
-def _outlast_signals(worker: int) -> None:
-    """Schedulers signal every process of a job; a worker's death would abort the last save."""
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.SIG_IGN)

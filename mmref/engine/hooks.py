@@ -14,6 +14,7 @@ from tqdm import tqdm
 
 from mmref.core.errors import MMRefError
 from mmref.engine.checkpoints import checkpoint_name, list_checkpoints, read_checkpoint
+from mmref.engine.workers import STOP_SIGNALS
 
 
 @HOOKS.register_module()
@@ -29,7 +30,7 @@ class SafeCheckpointHook(CheckpointHook):
         super().before_train(runner)
         self.signal_number, self.is_due, self.saved_steps = 0, False, runner.iter
         is_main_thread = threading.current_thread() is threading.main_thread()
-        signals = (signal.SIGINT, signal.SIGTERM) if is_main_thread else ()
+        signals = STOP_SIGNALS if is_main_thread else ()
         self.handlers = {number: signal.signal(number, self._note_signal) for number in signals}
         for key in self.key_indicators if self.save_best else ():
             for path in self._best_files(key):  # They are the scores to beat after a resume.

@@ -53,6 +53,7 @@ from mmref.engine.stored import (
 from mmref.engine.vetting import trust_sources_of
 from mmref.engine.weights import load_exactly, start_from
 from mmref.engine.work_dir import claimed
+from mmref.engine.workers import SteadyLoader
 
 _RUN_NUMBERS = itertools.count(1)
 
@@ -190,10 +191,12 @@ class GroundingRunner(Runner):
 
     def build_val_loop(self, loop: Any) -> Any:
         try:
-            return super().build_val_loop(loop)
+            loop = super().build_val_loop(loop)
         except MissingSplitError as error:
             self.logger.warning(f"Training without validation. {error}")
             return None
+        loop.dataloader = SteadyLoader.like(loop.dataloader)
+        return loop
 
     def train(self) -> nn.Module:
         work_dir = Path(self.work_dir)

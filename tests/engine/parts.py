@@ -34,9 +34,9 @@ def write_config(folder, *lines):
     return path
 
 
-def pipeline(first_step):
+def pipeline(first_step, loader="train"):
     steps = [first_step, *({"type": x} for x in ("LoadPhoto", "FitPhoto", "PackExpressions"))]
-    return f"train_dataloader['dataset'] = dict(pipeline={steps})"
+    return f"{loader}_dataloader['dataset'] = dict(pipeline={steps})"
 
 
 def assert_same_weights(first, second, atol=0):
@@ -100,3 +100,16 @@ class ScaledOnTheCpu(AmpOptimWrapper):
         OptimWrapper.__init__(self, **options)
         self.loss_scaler = torch.amp.GradScaler("cpu", init_scale=4, growth_interval=2)
         self._scale_update_param = None
+
+
+@TRANSFORMS.register_module()
+class Faulty:
+    def __call__(self, sample):
+        raise ZeroDivisionError("a bug in a step")
+
+
+@TRANSFORMS.register_module()
+class SignalTheJob:
+    def __call__(self, sample):
+        os.killpg(0, signal.SIGTERM)
+        return sample
