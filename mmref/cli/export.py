@@ -1,7 +1,6 @@
 """Write a model as a folder that runs on ONNX Runtime, without torch."""
 
 import argparse
-import importlib.util
 import json
 import random
 import sys
@@ -87,10 +86,7 @@ def _make_int8(args: argparse.Namespace, draft: Path, description: Json, frame: 
 
 def run(args: argparse.Namespace) -> None:
     _check_is_free(args.out_dir)
-    if not all(map(importlib.util.find_spec, ("onnx", "onnxscript", "onnxruntime"))):
-        raise MMRefError(
-            "Exporting needs three more packages: pip install onnx onnxscript onnxruntime"
-        )
+    options.require_packages("Exporting", "onnx", "onnxscript", "onnxruntime")
     with redirect_stdout(sys.stderr), staged(args.out_dir) as draft:
         from mmref.inference.loading import build_grounder, open_model
 

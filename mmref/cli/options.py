@@ -1,8 +1,7 @@
 """Options that several commands share."""
 
 import argparse
-import importlib
-import sys
+import importlib.util
 from pathlib import Path
 
 from mmref.core.errors import MMRefError
@@ -64,11 +63,17 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--local_rank", "--local-rank", type=int, help=argparse.SUPPRESS)
 
 
+def require_packages(job: str, *names: str) -> None:
+    if not all(importlib.util.find_spec(name.replace("-", "_")) for name in names):
+        raise MMRefError(f"{job} needs more packages: pip install {' '.join(names)}")
+
+
 def import_plugins(names: list[str]) -> None:
     if names:
         import mmref.plugin  # noqa: F401  # Their own imports of MMDetection depend on it.
+        from mmref.engine.config import allow_imports_from
 
-        sys.path.append(str(Path.cwd()))
+        allow_imports_from(Path.cwd())
     for name in names:
         if not all(map(str.isidentifier, name.split("."))) or name.endswith(".py"):
             raise MMRefError(f"--plugin takes a module's name, such as my_head, not {name!r}.")

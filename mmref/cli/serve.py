@@ -1,13 +1,12 @@
 """Serve a web page and an HTTP API."""
 
 import argparse
-import importlib.util
 import signal
 import sys
 from pathlib import Path
 
 from mmref.cli import options
-from mmref.core.errors import MMRefError
+from mmref.core.folder import READY_MADE
 from mmref.serve.limits import MB, Limits
 
 _PACKAGES = ("fastapi", "fastapi-offline", "uvicorn", "python-multipart", "cachetools")
@@ -52,8 +51,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    if not all(importlib.util.find_spec(name.replace("-", "_")) for name in _PACKAGES):
-        raise MMRefError(f"Serving needs more packages: pip install {' '.join(_PACKAGES)}")
+    options.require_packages("Serving", *_PACKAGES)
     from mmref.inference.loading import load
     from mmref.serve.listener import Listener
     from mmref.serve.server import Server
@@ -61,7 +59,7 @@ def run(args: argparse.Namespace) -> None:
     with Listener(args.host, args.port) as listener:  # A taken port is told before the wait.
         options.import_plugins(args.plugin)
         model = load(args.model, device=args.device, exact=args.exact, threads=args.threads)
-        name = Path(args.model).resolve().name if args.model else "ready-made"
+        name = Path(args.model).resolve().name if args.model else READY_MADE
         limits = Limits(queue=args.queue, upload_bytes=args.max_upload * MB)
         server = Server(model, name, listener, limits, args.allow_host)
         for number in (signal.SIGINT, signal.SIGTERM):

@@ -56,7 +56,6 @@ def _configure(args: argparse.Namespace, description: dict) -> "Config":
         )
     choose_data(config, args.data, args.images, args.sets, args.scheme)
     override(config, options.parse_overrides(args.cfg_options))
-    config.trained_on = (description.get("data") or {}).get("path")
     if args.split:
         config.test_dataloader.dataset.split = args.split[0] if len(args.split) == 1 else args.split
     if args.batch_size:
@@ -92,9 +91,11 @@ def measure(args: argparse.Namespace) -> dict:
         predictor = load(model, **runtime)
     else:
         stored = open_model(model)
-        config = _configure(args, stored.description)
+        description = stored.description
+        config = _configure(args, description)
         predictor = fast_predictor(build_grounder(stored, config.get("model")), **runtime)
-    return evaluate_config(predictor, config, args.candidates, args.show_dir)
+    trained_on = (description.get("data") or {}).get("path")
+    return evaluate_config(predictor, config, args.candidates, args.show_dir, trained_on)
 
 
 def format_table(figures: dict) -> str:

@@ -28,12 +28,15 @@ def find_config(name: str) -> Path:
     raise MMRefError(f"{name} is neither a file nor a bundled config. The nearest are {nearest}.")
 
 
+def allow_imports_from(*folders: Path) -> None:
+    sys.path += [name for name in dict.fromkeys(map(str, folders)) if name not in sys.path]
+
+
 def load_config(name: str) -> Config:
     """Read a config by path or bundled name. A config is Python: read only ones that you trust."""
     path = find_config(name)
     if not path.resolve().is_relative_to(CONFIG_ROOT.resolve()):  # For its `custom_imports`.
-        folders = dict.fromkeys(map(str, (path.resolve().parent, Path.cwd())))
-        sys.path += [folder for folder in folders if folder not in sys.path]
+        allow_imports_from(path.resolve().parent, Path.cwd())
     try:
         config = Config.fromfile(path)
     except Exception as error:  # It is the user's own code, and can raise anything.

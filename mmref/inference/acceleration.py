@@ -2,14 +2,12 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import torch
-from torch import Tensor, nn
-from torch.utils._pytree import tree_map_only
+from torch import nn
 
 from mmref.engine.devices import has_fast_bfloat16
-from mmref.models.base import Grounder
+from mmref.models.base import Grounder, cast_floats
 from mmref.models.layers.folding import fold_batch_norms
 from mmref.models.layers.packed import pack_convolutions, pack_linear_layers
 from mmref.models.layers.tower import Tower
@@ -39,15 +37,11 @@ def accelerate(model: Grounder, device: torch.device, dtype: torch.dtype) -> Gro
     return model
 
 
-def _cast(dtype: torch.dtype, values: Any) -> Any:
-    return tree_map_only(Tensor, lambda x: x.to(dtype) if x.is_floating_point() else x, values)
-
-
 def _compute_in(part: nn.Module, dtype: torch.dtype) -> None:
     """Convert the weights once; autocast would convert them again on every call."""
-    cast: Callable = partial(_cast, dtype)
+    cast: Callable = partial(cast_floats, dtype)
     for module in part.modules():
         if not isinstance(module, nn.BatchNorm2d):  # It takes half-precision input as it is.
             module._apply(cast, recurse=False)
     part.register_forward_pre_hook(lambda module, inputs: cast(inputs))
-    part.register_forward_hook(lambda module, inputs, outputs: _cast(torch.float32, outputs))
+    part.register_forward_hook(lambda module, inputs, outputs: cast_floats(torch.float32, outputs))

@@ -20,7 +20,7 @@ from mmref.datasets.detections import DetectionsFile
 from mmref.engine.config import complete_loaders
 from mmref.inference.backend import Regions
 from mmref.inference.drawing import draw_answers, save_picture
-from mmref.inference.predictor import Predictor, batches
+from mmref.inference.predictor import EncodedPhoto, Predictor, batches
 
 CandidateSource = Callable[[Record], Regions]
 
@@ -44,6 +44,24 @@ def _read_ahead(predictor: Predictor, groups: Sequence[list[Record]]) -> Iterato
             yield list(ready)
 
 
+def _encode_once(
+    predictor: Predictor,
+    records: Sequence[Record],
+    batch_size: int,
+    candidates: CandidateSource | None,
+) -> Iterator[tuple[int, EncodedPhoto]]:
+    """Each record's place and its photo. Sets share photos, but each has its own candidates."""
+    places: dict[tuple, list[int]] = {}
+    for place, record in enumerate(records):
+        places.setdefault((record.image, record.size, candidates and place), []).append(place)
+    groups = list(batches([records[first] for first, *_ in places.values()], batch_size))
+    sharers = iter(places.values())
+    for group, fitted in zip(groups, _read_ahead(predictor, groups), strict=True):
+        regions = None if candidates is None else list(map(candidates, group))
+        for photo in predictor.encode_fitted(fitted, regions):
+            yield from ((place, photo) for place in next(sharers))
+
+
 def evaluate(
     predictor: Predictor,
     records: Sequence[Record],
@@ -57,28 +75,29 @@ def evaluate(
     # MMEngine gathers results in turn from each process, and needs as many from every one.
     turns = range(rank, -(-len(records) // world_size) * world_size, world_size)
     share = [records[turn % len(records)] for turn in turns]
-    groups = list(batches(share, batch_size))
-    numbering, drawing_time, started = iter(turns), 0.0, time.perf_counter()
-    with tqdm(desc="Testing", total=len(share), unit="photo", disable=rank > 0 or None) as bar:
-        for group, fitted in zip(groups, _read_ahead(predictor, groups), strict=True):
-            regions = None if candidates is None else list(map(candidates, group))
-            for record, photo in zip(group, predictor.encode_fitted(fitted, regions), strict=True):
-                texts = predictor.encode_texts(record.texts, allow_unknown=True)
-                boxes, scores, picks = (part[:, 0] for part in predictor.rank(photo, texts, 1))
-                answers = {"bboxes": boxes, "scores": scores, "unknown_words": texts.unknown_words}
-                if candidates is annotated_objects:
-                    answers["picks"] = picks
-                evaluator.process([{"record": record, "pred_instances": answers}])
-                if show_dir and (number := next(numbering)) < len(records):
-                    paused = time.perf_counter()
-                    picture = draw_answers(
-                        read_record_photo(record),
-                        predictor.ground(photo, texts),
-                        truths=record.boxes[record.targets],
-                    )
-                    save_picture(picture, show_dir / f"{number:06}_{Path(record.image).stem}.jpg")
-                    drawing_time += time.perf_counter() - paused
-            bar.update(len(group))
+    answers: dict[int, dict] = {}
+    drawing_time, started = 0.0, time.perf_counter()
+    encoded = _encode_once(predictor, share, batch_size, candidates)
+    for place, photo in tqdm(
+        encoded, "Testing", len(share), unit="photo", disable=rank > 0 or None
+    ):
+        record = share[place]
+        texts = predictor.encode_texts(record.texts, allow_unknown=True)
+        boxes, scores, picks = (part[:, 0] for part in predictor.rank(photo, texts, 1))
+        answers[place] = {"bboxes": boxes, "scores": scores, "unknown_words": texts.unknown_words}
+        if candidates is annotated_objects:
+            answers[place]["picks"] = picks
+        if show_dir and turns[place] < len(records):
+            paused = time.perf_counter()
+            picture = draw_answers(
+                read_record_photo(record),
+                predictor.ground(photo, texts),
+                truths=record.boxes[record.targets],
+            )
+            save_picture(picture, show_dir / f"{turns[place]:06}_{Path(record.image).stem}.jpg")
+            drawing_time += time.perf_counter() - paused
+    for place, record in enumerate(share):
+        evaluator.process([{"record": record, "pred_instances": answers.pop(place)}])
     milliseconds = 1000 * (time.perf_counter() - started - drawing_time)
     return {
         **evaluator.evaluate(len(records)),
@@ -92,9 +111,18 @@ def load_records(dataset: dict) -> list[Record]:
 
 
 def evaluate_config(
-    predictor: Predictor, config: Config, candidates: str = "det", show_dir: Path | None = None
+    predictor: Predictor,
+    config: Config,
+    candidates: str = "det",
+    show_dir: Path | None = None,
+    trained_on: object = None,
 ) -> dict:
-    """`evaluate` on a config's test data. `candidates` is "gt", "det" or a detections file."""
+    """`evaluate` on a config's test data.
+
+    Args:
+        candidates: "gt", "det" or a detections file.
+        trained_on: The `path` of the model's own data.
+    """
     complete_loaders(config)
     records = load_records(config.test_dataloader.dataset)
     with DefaultScope.overwrite_default_scope("mmdet"):
@@ -107,7 +135,7 @@ def evaluate_config(
         figures["saw_test_photos"] = True
         _warn("This model's detector was trained on the test photos, which flatters its results.")
     dataset = config.test_dataloader.dataset
-    is_own = config.get("trained_on") and config.trained_on == dataset.get("path")
+    is_own = trained_on and trained_on == dataset.get("path")
     if is_own and not dataset.split and not any(record.split for record in records):
         _warn("These figures include the training photos. --split val takes the held-out ones.")
     return figures

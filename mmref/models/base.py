@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from mmdet.models.detectors import BaseDetector
@@ -10,6 +11,7 @@ from mmdet.structures import DetDataSample
 from mmengine.dist import all_reduce
 from mmengine.structures import InstanceData
 from torch import Tensor, nn
+from torch.utils._pytree import tree_map_only
 
 from mmref.core.geometry import Frame
 
@@ -21,6 +23,11 @@ IMAGENET_STD = (58.395, 57.12, 57.375)
 
 def concatenate(parts: Sequence[Features]) -> Features:
     return {key: torch.cat([part[key] for part in parts]) for key in parts[0]}
+
+
+def cast_floats(dtype: torch.dtype, values: Any) -> Any:
+    """Every floating-point tensor, however `values` nests it."""
+    return tree_map_only(Tensor, lambda x: x.to(dtype) if x.is_floating_point() else x, values)
 
 
 def windows_of(samples: Sequence[DetDataSample]) -> Tensor:

@@ -3,13 +3,17 @@ import json
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 
 import cv2
 import numpy as np
 import pytest
+from mmengine.evaluator import Evaluator
 from PIL import Image
 
+from mmref.evaluation.metric import GroundingMetric
 from mmref.inference.drawing import ANSWER, TRUTH
+from mmref.inference.evaluation import evaluate, load_records
 
 TEXTS = ["the leftmost shape", "the shape at the top"]
 
@@ -63,6 +67,21 @@ def test_unknown_texts_are_scored_and_every_answer_is_drawn(run, trained, scene,
     is_truth = np.abs(np.asarray(Image.open(picture)).astype(int) - TRUTH).sum(2) < 60
     areas = cv2.connectedComponentsWithStats(cv2.dilate(np.uint8(is_truth), np.ones((9, 9))))[2]
     assert (areas[1:, cv2.CC_STAT_WIDTH] > 60).sum() == 3
+
+
+def test_a_photo_that_sets_share_is_encoded_once(model, scenes, tmp_path):
+    first, second = load_records({"type": "ExpressionDataset", "path": scenes, "split": "val"})[:2]
+    again = replace(first, texts=first.texts[::-1], targets=first.targets[::-1], set_name="other")
+    records, counts = [first, second, again], []
+    with model.backend.model.backbone.register_forward_hook(
+        lambda module, inputs, output: counts.append(len(inputs[0]))
+    ):
+        evaluate(model, records, Evaluator(GroundingMetric(out_file=tmp_path / "out.jsonl")))
+    assert sum(counts) == 2
+    expected = [x for record in records for x in model.ground(record.image, record.texts)]
+    rows = json_lines((tmp_path / "out.jsonl").read_text())
+    assert [row["text"] for row in rows] == [x.text for x in expected]
+    np.testing.assert_allclose([x["box"] for x in rows], [x.box for x in expected], atol=0.02)
 
 
 def test_scoring_a_table_that_was_trained_on_says_so(run, scene, tmp_path):

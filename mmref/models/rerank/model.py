@@ -15,10 +15,10 @@ from torch import Tensor, nn
 from mmref.core.records import Record
 from mmref.core.thresholds import HIT_IOU
 from mmref.models.base import Features, Grounder, concatenate, windows_of
-from mmref.models.boxes import overlaps, sizes_of, target_boxes
+from mmref.models.boxes import overlaps, target_boxes
+from mmref.models.rerank.losses import absent_rows, choice_losses, pool_loss
 from mmref.models.rerank.stage import NO_OBJECT, Stage
 
-_NEAR_IOU = 0.35
 _FEWEST_TO_SPARE_FROM = 100
 
 
@@ -151,7 +151,7 @@ class Reranker(Grounder):
         pooled, records = concatenate(texts), [sample.record for sample in samples]
         asked, truth, set_aside = [], [], []
         for own, sample, strangers in zip(
-            texts, samples, _absent_rows(records, self.absent), strict=True
+            texts, samples, absent_rows(records, self.absent), strict=True
         ):
             asked.append({key: torch.cat([own[key], pooled[key][strangers]]) for key in own})
             truth.append(F.pad(target_boxes(sample), (0, 0, 0, len(strangers)), value=torch.nan))
@@ -161,13 +161,7 @@ class Reranker(Grounder):
         ious = overlaps(listed["boxes"].detach(), boxes[:, None])[0].nan_to_num(0.0)
         aside = torch.tensor(set_aside, device=logits.device)
 
-        # The better a box overlaps, the more it should be chosen; with no hit, "none" should.
-        wanted = torch.where(ious >= HIT_IOU, ious**4, 0.0)
-        errors = _box_errors(listed["boxes"], boxes.nan_to_num(0.0)[:, None])
-        misplacement = (errors * F.normalize(wanted, 1)).sum(1)
-        wanted = torch.cat([wanted, wanted.sum(1, keepdim=True) == 0], 1)
-        ranking = F.cross_entropy(F.pad(logits, (0, 1)), F.normalize(wanted, 1), reduction="none")
-
+        ranking, misplacement = choice_losses(logits, listed["boxes"], boxes, ious)
         best, choice = _consensus(logits.detach(), listed["layout"]).max(1)
         is_hit = (ious.gather(1, choice[:, None])[:, 0] >= HIT_IOU).float()
         surprise = F.binary_cross_entropy_with_logits(
@@ -192,27 +186,8 @@ class Reranker(Grounder):
         samples = [samples[row] for row in rows or [0]]
         losses = self.stage.loss(photos, texts, samples)
         if "fit" in photos[0]:
-            losses["loss_pool"] = self._pool_loss(photos, samples)
+            losses["loss_pool"] = pool_loss(photos, samples, self.shortlist)
         return {name: loss * bool(rows) for name, loss in losses.items()}
-
-    def _pool_loss(self, photos: list[Features], samples: Sequence[DetDataSample]) -> Tensor:
-        """Every annotated object teaches the boxes near it, whether or not a text mentions it."""
-        losses = []
-        for photo, sample in zip(photos, samples, strict=True):
-            boxes, fit = photo["boxes"][: self.shortlist], photo["fit"][: self.shortlist]
-            objects = sample.gt_instances.bboxes
-            ious, nearest = overlaps(boxes.detach()[:, None], objects)[0].max(1)
-            shares = F.normalize(ious * (ious > _NEAR_IOU), 1, 0)
-            loss = (_box_errors(boxes, objects[nearest]) * shares).sum()
-            loss = loss + F.binary_cross_entropy_with_logits(fit, (2 * ious - 0.6).clamp(0, 1))
-            losses.append(loss * len(sample.expressions))
-        return torch.stack(losses).sum()
-
-
-def _box_errors(boxes: Tensor, truth: Tensor) -> Tensor:
-    """How far the four edges are from the true ones, in sizes of the true box."""
-    sizes = sizes_of(truth, 1)
-    return ((boxes - truth) / torch.cat([sizes, sizes], -1)).abs().sum(-1)
 
 
 def _consensus(logits: Tensor, layout: Tensor) -> Tensor:
@@ -221,15 +196,3 @@ def _consensus(logits: Tensor, layout: Tensor) -> Tensor:
     agreement = (1.6 * overlaps(layout[:, :, None], layout[:, None])[0] - 0.6).clamp(min=0)
     own = torch.eye(layout.shape[1], device=layout.device)
     return (agreement.maximum(own) @ chances[..., None])[..., 0].float().logit(1e-6)
-
-
-def _absent_rows(records: Sequence[Record], count: int) -> list[list[int]]:
-    """For each photo, up to `count` of the batch's expressions about a category that it lacks."""
-    wanted = [record.categories[target] for record in records for target in record.targets]
-    order = torch.randperm(len(wanted)).tolist()
-    chosen = []
-    for number, record in enumerate(records):
-        start, present = number * len(order) // len(records), {"", *record.categories}
-        rows = [row for row in order[start:] + order[:start] if wanted[row] not in present]
-        chosen.append(rows[:count] if all(record.categories) else [])
-    return chosen

@@ -7,7 +7,7 @@ scaled to a spread of about one. L counts a text's queries, and M the cells.
 import torch
 from torch import Tensor
 
-from mmref.models.base import Features
+from mmref.models.base import Features, cast_floats
 from mmref.models.boxes import overlaps
 
 VIEWS = 9
@@ -29,15 +29,11 @@ def _against_the_rest(values: Tensor) -> Tensor:
     return values - values.mean(1, keepdim=True)
 
 
-def _widened(features: Features) -> Features:
-    return {key: x.float() if x.is_floating_point() else x for key, x in features.items()}
-
-
 def weigh_evidence(photo: Features, texts: Features, shortlist: Tensor) -> Tensor:
     """(Q, k, T, 2 * VIEWS + 4): the views of single tokens and of pairs, then those of colour."""
     if torch.is_autocast_enabled(device := shortlist.device.type):  # Its small shares need fp32.
         with torch.autocast(device, enabled=False):
-            return weigh_evidence(_widened(photo), _widened(texts), shortlist)
+            return weigh_evidence(*cast_floats(torch.float32, (photo, texts, shortlist)))
     queries, count = texts["queries"].flatten(1, 2).mT, texts["queries"].shape[2]
     likeness = photo["embeddings"] @ queries
     logits = cell_logits(likeness, photo["gains"]).clamp(min=-12)
