@@ -7,6 +7,7 @@ with collection_paused():
     import mmref.datasets.coco
     import mmref.datasets.scenes
     import mmref.datasets.transforms
+    import mmref.engine.blend
     import mmref.engine.runner
     import mmref.engine.training
     import mmref.evaluation.metric

@@ -24,6 +24,7 @@ model = dict(
     calibration_share=0.05,
 )
 init_model = "ready-made"
+default_hooks = dict(blend=dict(type="BlendHook"))
 
 data = dict(sets=["refcoco", "refcoco+", "refcocog"])
 _steps = ["LoadPhoto", "FlipPhoto", "FitPhoto", "PackExpressions"]

@@ -27,6 +27,11 @@ class Batch:
     skipped: list[str]
 
 
+def draw_seeds(*place: int) -> list[int]:
+    """Seeds for a place in a run. Its last number is how many."""
+    return np.random.SeedSequence(place).generate_state(place[-1]).tolist()
+
+
 def seed_everything(seed: int) -> None:
     random.seed(seed)
     np.random.seed(seed)

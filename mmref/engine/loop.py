@@ -6,7 +6,6 @@ place in the run, so the number of loader workers makes no difference either.
 
 from contextlib import closing
 
-import numpy as np
 import torch
 from mmdet.registry import LOOPS
 from mmengine.dist import all_reduce
@@ -14,7 +13,7 @@ from mmengine.runner import EpochBasedTrainLoop
 from torch import nn
 
 from mmref.engine.accumulation import EvenAccumulation
-from mmref.engine.batches import Batch, load_batches, seed_everything
+from mmref.engine.batches import Batch, draw_seeds, load_batches, seed_everything
 from mmref.engine.processes import share_first
 
 _REMEMBERED_STEPS = 10_000
@@ -74,8 +73,7 @@ class ResumableTrainLoop(EpochBasedTrainLoop):
         self._iter += 1
 
     def _seeds(self, step: int, count: int) -> list[int]:
-        place = [self.runner.seed, self.runner.rank, self._epoch, step, count]
-        return np.random.SeedSequence(place).generate_state(count).tolist()
+        return draw_seeds(self.runner.seed, self.runner.rank, self._epoch, step, count)
 
     def _report_skipped(self, examples: list[str]) -> None:
         if self.skipped:

@@ -65,6 +65,7 @@ class GroundingRunner(Runner):
     _train_dataloader: Any
     _has_loaded: bool
     given_config: Config
+    starts_from_a_model = False  # And is not resumed.
 
     @classmethod
     def from_cfg(cls, cfg: Config) -> "GroundingRunner":
@@ -172,10 +173,19 @@ class GroundingRunner(Runner):
             return super().build_optim_wrapper(optim_wrapper)
 
     def build_param_scheduler(self, scheduler: Any) -> Any:
+        return super().build_param_scheduler(self._schedule(scheduler, len(self.train_dataloader)))
+
+    def _schedule(self, scheduler: Any, steps: int) -> list[dict]:
         stretch = self.max_epochs / (self.cfg.get("schedule_epochs") or self.max_epochs)
         parts = scheduler if isinstance(scheduler, list) else [scheduler]
-        steps = len(self.train_dataloader)
-        return super().build_param_scheduler([in_steps(part, steps, stretch) for part in parts])
+        end = {"end": steps * self.max_epochs}
+        return [end | in_steps(part, steps, stretch) for part in parts]
+
+    def build_trial(self, steps: int) -> tuple[Any, list]:
+        """A new optimiser and schedulers like the run's own, for epochs of `steps`."""
+        optimiser = self.build_optim_wrapper(copy.deepcopy(self.cfg.optim_wrapper))
+        schedule = self._schedule(self.cfg.get("param_scheduler") or [], steps)
+        return optimiser, self._build_param_scheduler(schedule, optimiser)
 
     def build_train_loop(self, loop: Any) -> Any:
         if isinstance(loop, dict) and loop.get("type") == "EpochBasedTrainLoop":
@@ -234,6 +244,7 @@ class GroundingRunner(Runner):
             else:
                 self.bare_model.init_weights()
         share_first(self.bare_model.state_dict().values())
+        self.starts_from_a_model = self.start is not None
         self._has_loaded, self.start = True, None
 
     def load_or_resume(self) -> None:
