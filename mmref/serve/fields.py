@@ -77,7 +77,8 @@ async def _from_body(request: Request) -> Pairs:
 async def _read_part(name: str, part: UploadFile | str) -> tuple[str, Any]:
     if isinstance(part, str):
         return name, part
-    content = await part.read()
+    # `await part.read()` would use many threads, and glibc keeps what each of them has freed.
+    content = part.file.read()
     if _usual_name(name) not in ("text", *_OPTIONS):
         return "photo", SentFile(part.filename or "", content) if part.filename or content else None
     return name, as_text(content)  # `requests` sends all that is in `files=` as files.
