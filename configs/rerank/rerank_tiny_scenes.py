@@ -5,6 +5,6 @@ _dense = {part: _base_.model.pop(part) for part in ("backbone", "neck", "head")}
 model = dict(
     type="Reranker",
     stage=dict(type="CorrelationStage", pool=7, **_dense),
-    head=dict(type="RerankHead", channels=48, layers=3, heads=6),
+    head=dict(type="RerankHead", channels=48, layers=3, heads=6, counts=True),
     shortlist=7,
 )

@@ -26,3 +26,9 @@ def describe_pairs(boxes: Tensor) -> Tensor:
     singles = [4 * step.norm(dim=-1) - 1, 2 * iou, 2 * inside, 2 * inside.mT]
     lower = 4 * (other[..., 3:] - own[..., 3:])  # What is nearer to the camera ends lower.
     return torch.cat([3 * step, torch.tanh(25 * step), ratios, lower, torch.stack(singles, -1)], -1)
+
+
+def lie_towards(boxes: Tensor) -> Tensor:
+    """(Q, k, 4, k): from 0 to 1, whether box j is right of, below, left of and above box i."""
+    step = (centres_of(boxes)[:, None] - centres_of(boxes)[:, :, None]).mT
+    return (40 * torch.cat([step, -step], 2)).clamp(0, 1)

@@ -7,11 +7,18 @@ from torch import Tensor, nn
 
 from mmref.models.base import Features
 from mmref.models.boxes import sizes_of
-from mmref.models.rerank.geometry import BOX_CHANNELS, PAIR_CHANNELS, describe_boxes, describe_pairs
+from mmref.models.rerank.geometry import (
+    BOX_CHANNELS,
+    PAIR_CHANNELS,
+    describe_boxes,
+    describe_pairs,
+    lie_towards,
+)
 from mmref.models.text.base import EncodedText
 from mmref.models.text.bilstm import read_both_ways
 
 _PAIR_WIDTH = 24
+_RANKS = 5
 
 
 def _silent(in_channels: int, out_channels: int) -> nn.Linear:
@@ -75,6 +82,26 @@ class CompareCandidates(nn.Module):
         return self.output(torch.cat(seen, -1).flatten(2))
 
 
+class CountRivals(nn.Module):
+    """How many candidates of the wanted kind lie on each side, against how many the text asks for.
+
+    Attention can learn this too, but only slowly.
+    """
+
+    def __init__(self, channels: int, heads: int) -> None:
+        super().__init__()
+        self.norm, self.is_wanted = nn.LayerNorm(channels), nn.Linear(channels, heads)
+        self.asks = nn.Linear(channels, heads * 4 * _RANKS)
+        self.output = nn.Linear(heads, channels)
+
+    def forward(self, candidates: Tensor, gist: Tensor, sides: Tensor) -> Tensor:
+        wanted = self.is_wanted(self.norm(candidates)).sigmoid()
+        counts = (sides @ wanted[:, None]).mT[..., None]  # (Q, k, heads, 4, 1)
+        is_rank = (1 - (counts - torch.arange(_RANKS, device=counts.device)).abs()).relu()
+        asked = self.asks(gist).unflatten(1, (-1, 4 * _RANKS))[:, None]
+        return self.output((is_rank.flatten(3) * asked).sum(3) * wanted)
+
+
 class DecoderLayer(nn.Module):
     def __init__(self, channels: int, heads: int, evidence_channels: int) -> None:
         super().__init__()
@@ -99,6 +126,7 @@ class RerankHead(nn.Module):
         dropout: On the words, and with `appearance_dropout` on the looks: those two are what a
             small data set is memorised by. `word_dropout` hides words, but not their evidence.
         refines: Also correct the boxes and judge them, which a frozen stage cannot learn to do.
+        counts: Count rivals before the last layer, for data with many ordinals.
     """
 
     def __init__(
@@ -113,6 +141,7 @@ class RerankHead(nn.Module):
         appearance_dropout: float | None = None,
         word_dropout: float = 0.0,
         refines: bool = False,
+        counts: bool = False,
     ) -> None:
         super().__init__()
         self.dropout, self.word_dropout = nn.Dropout(dropout), word_dropout
@@ -132,6 +161,7 @@ class RerankHead(nn.Module):
         self.refine = (
             nn.Sequential(nn.LayerNorm(channels), _silent(channels, 5)) if refines else None
         )
+        self.count = CountRivals(channels, heads) if counts else None
 
     def encode_photo(self, photo: Features, window: Tensor) -> Features:
         """The pool's `layout` (P, 4) in fractions of the photo, and `tokens` (P, C).
@@ -175,5 +205,7 @@ class RerankHead(nn.Module):
         x = listed["tokens"] + texts["gist"][:, None] + self.guess(guesses)
         pairs = self.pair(describe_pairs(listed["layout"]))
         for layer in self.layers:
+            if self.count is not None and layer is self.layers[-1]:
+                x = x + self.count(x, texts["gist"], lie_towards(listed["layout"]))
             x = layer(x, pairs, texts, evidence)
         return self.judge(x)[..., 0].float() + self.trust * lead
