@@ -16,7 +16,7 @@ from mmref.core.folder import write_description
 from mmref.engine.config import load_config
 from mmref.inference.benchmark import photo_to_box, processor_name, sample_photo, time_in_turn
 from mmref.inference.exports.backend import PHOTO_GRAPH
-from mmref.inference.exports.quantisation import quantise
+from mmref.inference.exports.quantisation import quantise_convolutions
 from mmref.inference.exports.runtimes import OnnxRuntimeGraph
 from mmref.inference.exports.writing import export_model
 from mmref.inference.loading import fast_predictor
@@ -32,7 +32,7 @@ def exported(
     model = random_model(config, plain)
     description = export_model(model, {}, folder)
     if int8:
-        quantise(folder / PHOTO_GRAPH, [str(photo)], model.frame)
+        quantise_convolutions(folder / PHOTO_GRAPH, [str(photo)], model.frame)
         description["export"]["int8"] = True
         write_description(folder, description)
     return folder

@@ -23,15 +23,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--int8",
         action="store_true",
-        help="quantise on the training photos of DATA (default: the model's own), and report "
-        "what that costs on its held-out ones",
+        help="quantise the image network, with DATA (default: the model's own), and report "
+        "what that costs on its held-out photos",
     )
     parser.add_argument(
         "--calibration-photos",
         type=options.positive_int,
         default=64,
         metavar="N",
-        help="default: %(default)s",
+        help="for a convolutional network (default: %(default)s)",
     )
     options.add_data_options(parser)
     parser.add_argument("--json", action="store_true", help="print the report as JSON")
@@ -57,7 +57,7 @@ def _make_int8(args: argparse.Namespace, draft: Path, description: Json, frame: 
     from mmref.engine.config import choose_data, stored_config
     from mmref.inference.evaluation import evaluate_config, load_records
     from mmref.inference.exports.backend import DETECTIONS_GRAPH, PHOTO_GRAPH
-    from mmref.inference.exports.quantisation import quantise
+    from mmref.inference.exports.quantisation import quantise_convolutions, quantise_transformer
 
     config = stored_config(description, bool(args.data))
     choose_data(config, args.data, args.images, args.sets, args.scheme)
@@ -68,9 +68,13 @@ def _make_int8(args: argparse.Namespace, draft: Path, description: Json, frame: 
         config.test_dataloader.dataset.split = "val"  # Even in a table that names no splits.
     except MissingSplitError:
         records = records or load_records({**config.data, "split": None})
-    photos = sorted({record.image for record in records})
-    photos = random.Random(0).sample(photos, min(len(photos), args.calibration_photos))
-    quantise(draft / PHOTO_GRAPH, photos, frame)
+    photos = []
+    if description["export"]["convolutional"]:
+        photos = sorted({record.image for record in records})
+        photos = random.Random(0).sample(photos, min(len(photos), args.calibration_photos))
+        quantise_convolutions(draft / PHOTO_GRAPH, photos, frame)
+    else:
+        quantise_transformer(draft / PHOTO_GRAPH)
     description["export"]["int8"] = True
     write_description(draft, description)
     exact = mmref.load(args.model, device=args.device, exact=True, threads=args.threads)
@@ -92,13 +96,9 @@ def run(args: argparse.Namespace) -> None:
 
         options.import_plugins(args.plugin)
         stored = open_model(args.model)
-        from mmref.inference.exports.writing import export_model, is_convolutional
+        from mmref.inference.exports.writing import export_model
 
         model = build_grounder(stored)
-        if args.int8 and not is_convolutional(model):
-            raise MMRefError(
-                "--int8 is for convolutional networks, not transformers. Leave it out."
-            )
         description = export_model(model, stored.description, draft)
         report = _make_int8(args, draft, description, model.frame) if args.int8 else {}
     if args.json:

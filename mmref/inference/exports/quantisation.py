@@ -1,14 +1,19 @@
-"""int8 for the convolutions of an exported image network."""
+"""int8 for an exported image network."""
 
 import logging
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from mmref.core.geometry import Frame
 from mmref.core.photos import read_photo
 from mmref.inference.exports.runtimes import Arrays, import_onnxruntime
+
+_LARGE_WEIGHT = 2**17  # Smaller products, such as the heads', would gain no time.
 
 
 class _Calibration:
@@ -29,24 +34,45 @@ class _Calibration:
         return {name: known[name] for name in self.inputs}
 
 
-def quantise(graph: Path, photos: Iterable[str], frame: Frame) -> None:
+def quantise_convolutions(graph: Path, photos: Iterable[str], frame: Frame) -> None:
     """Rewrite `graph`, with each activation's range measured on `photos`."""
-    import_onnxruntime()
-    import onnx
-    from onnxruntime.quantization import QuantType, quantize_static
-
-    model = onnx.load(graph)
-    logging.disable(logging.WARNING)  # It advises optimising a graph that is optimised already.
-    try:
-        quantize_static(
+    with _rewriting(graph) as (model, tools, weights):
+        tools.quantize_static(
             model,
             graph,
             _Calibration(photos, frame, [entry.name for entry in model.graph.input]),
             op_types_to_quantize=["Conv", "Add", "Relu", "Concat", "MaxPool"],
-            activation_type=QuantType.QUInt8,
-            weight_type=QuantType.QInt8,
-            per_channel=True,
-            reduce_range=True,  # Without VNNI, sums of full 8-bit products saturate.
+            activation_type=tools.QuantType.QUInt8,
+            **weights,
         )
+
+
+def quantise_transformer(graph: Path) -> None:
+    """Its activations' ranges vary too much to be fixed, so they are measured at each call."""
+    with _rewriting(graph) as (model, tools, weights):
+        large = {x.name for x in model.graph.initializer if math.prod(x.dims) >= _LARGE_WEIGHT}
+        products = [
+            x.name for x in model.graph.node if x.op_type == "MatMul" and x.input[1] in large
+        ]
+        if products:  # To ONNX Runtime, none means all.
+            tools.quantize_dynamic(model, graph, ["MatMul"], nodes_to_quantize=products, **weights)
+
+
+@contextmanager
+def _rewriting(graph: Path) -> Iterator[tuple[Any, Any, dict]]:
+    """The graph, ONNX Runtime's quantisation module, and its options for weights."""
+    import_onnxruntime()
+    import onnx
+    from onnxruntime import quantization
+
+    # Without VNNI, sums of full 8-bit products saturate.
+    weights = {
+        "weight_type": quantization.QuantType.QInt8,
+        "per_channel": True,
+        "reduce_range": True,
+    }
+    logging.disable(logging.WARNING)  # It advises optimising a graph that is optimised already.
+    try:
+        yield onnx.load(graph), quantization, weights
     finally:
         logging.disable(logging.NOTSET)
