@@ -36,7 +36,7 @@ class TestBundledConfigs(Contract):
     def config(cls, request):
         config = reduced(request.param)
         is_coarse = "hourglass" in request.param or "rerank" in request.param
-        config.model.frame.size = 128 if is_coarse else 64
+        config.model.frame.size = min(config.model.frame.size, 128 if is_coarse else 64)
         return config
 
 

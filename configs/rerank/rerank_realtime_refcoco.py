@@ -1,9 +1,9 @@
-# For real time on a CPU: a frozen ResNet-18, a light RCCF, and the re-ranking head.
+# For real time on a CPU: a frozen DINOv2, a light detector, and the re-ranking head.
 _base_ = ["../_base_/runtime.py", "../_base_/expressions.py"]
 
 model = dict(
     type="Reranker",
-    frame=dict(size=256, stretch=True),
+    frame=dict(size=112, stretch=True),
     text_encoder=dict(
         type="BiLSTMEncoder",
         embedding_channels=96,
@@ -13,21 +13,29 @@ model = dict(
         min_count=2,
     ),
     stage=dict(
-        type="CorrelationStage",
+        type="DetectorStage",
         backbone=dict(
             type="FrozenTimmTrunk",
-            name="resnet18",
-            pretrained="timm/resnet18.a1_in1k",
-            strides=[16, 32],
+            name="vit_small_patch14_dinov2",
+            pretrained="timm/vit_small_patch14_dinov2.lvd142m",
+            levels=[2, 5, 8, 10],
+            strides=[14] * 4,
+            options=dict(img_size=112, dynamic_img_size=True),
         ),
-        neck=dict(type="DLANeck", widths=[96, 128], levels=1, deformable=False),
-        head=dict(type="CorrelationHead", hidden_channels=96, size_weight=0.5, offset_weight=0.5),
-        pool=10,
+        pool=24,
     ),
-    head=dict(type="RerankHead", channels=64, layers=2, dropout=0.1),
-    shortlist=10,
+    head=dict(
+        type="RerankHead",
+        channels=96,
+        layers=2,
+        dropout=0.15,
+        appearance_dropout=0.3,
+        word_dropout=0.1,
+    ),
+    shortlist=24,
     calibration_share=0.05,
 )
+default_hooks = dict(blend=dict(type="BlendHook"))
 
 data = dict(sets=["refcoco", "refcoco+", "refcocog"])
 train_dataloader = dict(
@@ -37,7 +45,7 @@ train_dataloader = dict(
         pipeline=[
             dict(type="LoadPhoto"),
             dict(type="FlipPhoto"),
-            dict(type="ShiftAndScale", scale=(0.85, 1.2)),
+            dict(type="ShiftAndScale", scale=(0.85, 1.35)),
             dict(type="PackExpressions"),
         ]
     ),
@@ -51,6 +59,6 @@ optim_wrapper = dict(
 )
 param_scheduler = [
     dict(type="LinearLR", start_factor=0.05, end=0.2),
-    dict(type="CosineAnnealingLR", begin=2, end=7, eta_min_ratio=0.02),
+    dict(type="CosineAnnealingLR", begin=3, end=14, eta_min_ratio=0.02),
 ]
-train_cfg = dict(type="ResumableTrainLoop", max_epochs=7, val_interval=7)
+train_cfg = dict(type="ResumableTrainLoop", max_epochs=14, val_interval=14)

@@ -143,11 +143,12 @@ def _batches(runner: Any, rows: range, epoch: int) -> Iterator[dict]:
 
 
 def _train_on(runner: Any, rows: range) -> None:
-    model = runner.bare_model.train()
-    optimiser, schedulers = runner.build_trial(steps=-(-len(rows) // _batch_size(runner)))
+    model, steps = runner.bare_model.train(), -(-len(rows) // _batch_size(runner))
+    optimiser, schedulers = runner.build_trial(steps)
     for epoch in range(runner.max_epochs):
+        # As in the run itself, an epoch's last step leaves no gradient pending.
+        optimiser.initialize_count_status(nn.Identity(), 0, steps)
         for data in _batches(runner, rows, epoch):
             model.train_step(data, optimiser)
             for scheduler in schedulers:
                 scheduler.step()
-    optimiser.zero_grad()

@@ -16,6 +16,7 @@ from mmref.models.necks.dla import DLANeck
 from mmref.models.random_size import RandomInputSize
 from mmref.models.rccf import RCCF
 from mmref.models.rerank.correlation_stage import CorrelationStage
+from mmref.models.rerank.detector_stage import DetectorStage
 from mmref.models.rerank.head import RerankHead
 from mmref.models.rerank.model import Reranker
 from mmref.models.rerank.owl_stage import OwlStage
@@ -29,6 +30,7 @@ __all__ = [
     "CorrelationHead",
     "CorrelationStage",
     "DLANeck",
+    "DetectorStage",
     "FrozenTimmTrunk",
     "Grounder",
     "HourglassTrunk",

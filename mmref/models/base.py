@@ -25,6 +25,11 @@ def concatenate(parts: Sequence[Features]) -> Features:
     return {key: torch.cat([part[key] for part in parts]) for key in parts[0]}
 
 
+def unbind(batched: Features) -> list[Features]:
+    rows = zip(*(value.unbind() for value in batched.values()), strict=True)
+    return [dict(zip(batched, values, strict=True)) for values in rows]
+
+
 def cast_floats(dtype: torch.dtype, values: Any) -> Any:
     """Every floating-point tensor, however `values` nests it."""
     return tree_map_only(Tensor, lambda x: x.to(dtype) if x.is_floating_point() else x, values)

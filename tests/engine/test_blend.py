@@ -47,7 +47,9 @@ def test_the_model_lies_that_share_of_the_way_to_a_plain_runs(tune, tmp_path, ex
 def test_a_change_that_helps_is_kept_and_one_that_harms_is_not(
     tune, run, trained, scenes, tmp_path
 ):
-    assert kept_share(tune("helped", extra=blending()).err) == 100
+    seldom = "optim_wrapper = dict(accumulative_counts=9)\n"  # More steps than a half has.
+    for name, extra in (("helped", ""), ("accumulated", seldom)):
+        assert kept_share(tune(name, extra=extra + blending()).err) == 100
     config = tmp_path / "harmful.py"
     config.write_text(f"_base_ = [{str(trained / 'rccf_tiny_scenes.py')!r}]\n{blending()}")
     arguments = ["--init", trained, "--epochs", 2, "--work-dir", tmp_path / "harmed"]

@@ -59,10 +59,10 @@ def test_a_sample_of_the_training_data_does_not_limit_a_test_on_other_data(
 
 def test_a_frozen_tower_trained_from_scratch_stays_the_models_own(run, scenes, tmp_path):
     options = ["rerank_realtime_refcoco", "--data", scenes, "--epochs", 1]
-    options += ["--cfg-options", "model.frame.size=64", "--work-dir"]
+    options += ["--cfg-options", "model.frame.size=56", "--work-dir"]
     assert run("train", *options, tmp_path / "first", "--from-scratch").status == 0
     assert run("train", *options, tmp_path / "second", "--init", tmp_path / "first").status == 0
-    key = "stage.backbone.network.conv1.weight"
+    key = "stage.backbone.network.model.patch_embed.proj.weight"
     assert torch.equal(*(read_model(tmp_path / name).weights[key] for name in ("first", "second")))
 
 

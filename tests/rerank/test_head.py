@@ -10,8 +10,10 @@ from mmref.core.records import Record
 from mmref.engine.config import choose_data
 from mmref.models.boxes import overlaps
 from mmref.models.rerank.appearance import ColoursInside, mean_inside
-from mmref.models.rerank.head import CompareCandidates, RerankHead
-from mmref.models.rerank.model import _absent_rows, _consensus, is_set_aside
+from mmref.models.rerank.geometry import lie_towards
+from mmref.models.rerank.head import CompareCandidates, CountRivals, RerankHead
+from mmref.models.rerank.losses import absent_rows
+from mmref.models.rerank.model import _consensus, is_set_aside
 from mmref.models.text.base import EncodedText
 from mmref.testing import one_step_config
 
@@ -26,6 +28,20 @@ def test_overlaps():
     torch.testing.assert_close(overlaps(boxes[:, None], boxes)[0], box_iou(boxes, boxes))
     whole, half_in = torch.tensor([0, 0, 0.5, 1]), torch.tensor([0.4, 0.2, 0.6, 0.4])
     assert overlaps(whole, half_in)[1].item() == pytest.approx(0.5)
+
+
+@torch.no_grad()
+@pytest.mark.parametrize(("side", "rank", "found"), [(2, 1, 2), (2, 0, 0), (0, 2, 0), (3, 1, 3)])
+def test_counting_finds_the_nth_of_a_kind_from_a_side(side, rank, found):
+    corners = torch.tensor([[0.1, 0.8], [0.3, 0.2], [0.5, 0.1], [0.7, 0.5]])
+    sides = lie_towards(torch.cat([corners, corners + 0.1], 1)[None])
+    kinds = torch.tensor([[[1.0, 0], [0, 1], [1, 0], [1, 0]]])  # The second is of another kind.
+    layer = CountRivals(2, 1)
+    for weight in (*layer.asks.parameters(), layer.is_wanted.bias, layer.output.bias):
+        weight.zero_()
+    layer.is_wanted.weight[:], layer.output.weight[:] = torch.tensor([20.0, -20]), 1
+    layer.asks.bias.view(4, -1)[side, rank] = 1
+    torch.testing.assert_close(layer(kinds, torch.zeros(1, 2), sides)[0, :, 0], torch.eye(4)[found])
 
 
 @torch.no_grad()
@@ -71,7 +87,7 @@ def test_an_absent_expression_is_about_a_category_that_the_photo_lacks():
         return Record("", np.zeros((2, 4)), categories, ("x",) * len(targets), np.array(targets))
 
     records = [record(("dog", "cup"), [0, 1]), record(("cup", "bus"), [1]), record(("", ""), [0])]
-    assert list(map(sorted, _absent_rows(records, 5))) == [[2], [0], []]
+    assert list(map(sorted, absent_rows(records, 5))) == [[2], [0], []]
 
 
 def test_a_share_of_photos_is_set_aside_by_name():
@@ -89,7 +105,7 @@ def test_means_and_colours_inside_boxes():
     assert mean_inside(maps, boxes)[:, 0].tolist() == pytest.approx([4.5, 1 / 3])
     rgb = torch.zeros(3, 128, 128)
     rgb[0, 32:77], rgb[:, 77:] = 200, 240  # A dark head, a red shirt and white trousers.
-    colours = ColoursInside()(rgb, torch.tensor([[0.0, 0, 1, 1]]))[0]
+    colours = ColoursInside([[0.0] * 3, [1.0] * 3])(rgb, torch.tensor([[0.0, 0, 1, 1]]))[0]
     assert colours.argmax(1).tolist() == [0, 4, 3]
 
 

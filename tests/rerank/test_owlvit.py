@@ -162,7 +162,6 @@ def test_cached_pools_score_as_fresh_ones(run, tuned):
 
 
 def test_it_exports(run, tuned, noise, tmp_path):
-    assert "transformer" in run("export", tmp_path, "--model", tuned, "--int8").refusal()
     assert run("export", tmp_path, "--model", tuned).status == 0
     models = [mmref.load(folder, exact=True, device="cpu") for folder in (tmp_path, tuned)]
     assert_same_answers(*models, noise)

@@ -21,6 +21,7 @@ class TimmTrunk(nn.Module):
         pretrained: The weights that training starts from: a Hub name such as "timm/dla34.in1k",
             or a local file.
         options: Further arguments for `timm.create_model`, such as `img_size`.
+        levels: Which of timm's levels to give for the strides, such as blocks of a transformer.
     """
 
     def __init__(
@@ -29,21 +30,24 @@ class TimmTrunk(nn.Module):
         pretrained: str | None = None,
         strides: Sequence[int] = (4, 8, 16, 32),
         options: dict | None = None,
+        levels: Sequence[int] | None = None,
     ) -> None:
         super().__init__()
         self.name, self.pretrained, self.strides = name, pretrained, list(strides)
         self.options = dict(options or {})
-        offered = self._create().feature_info.get_dicts()
-        chosen = [
-            min(reversed(offered), key=lambda level: abs(math.log2(level["reduction"] / stride)))
-            for stride in strides
-        ]
+        levels = levels or self._nearest_levels()
         # Asking only for these drops the layers behind them, which would get no gradient.
-        indices = sorted({level["index"] for level in chosen})
-        self.options["out_indices"] = indices
+        self.options["out_indices"] = indices = sorted(set(levels))
         self.network = self._create()
-        self.sources = [indices.index(level["index"]) for level in chosen]
-        self.channels = [level["num_chs"] for level in chosen]
+        self.sources = [indices.index(level) for level in levels]
+        self.channels = [self.network.feature_info.channels()[x] for x in self.sources]
+
+    def _nearest_levels(self) -> list[int]:
+        offered = self._create().feature_info.get_dicts()[::-1]
+        return [
+            min(offered, key=lambda level: abs(math.log2(level["reduction"] / stride)))["index"]
+            for stride in self.strides
+        ]
 
     def _create(self, **start: object) -> Any:
         import timm  # It takes a second to import, and other trunks do without it.

@@ -9,7 +9,7 @@ from mmdet.registry import MODELS
 from torch import Tensor, nn
 
 from mmref.core.errors import MMRefError
-from mmref.models.base import Features
+from mmref.models.base import Features, unbind
 from mmref.models.heads.centre_targets import centre_cells, focal_loss, gaussian_maps
 from mmref.models.text.base import EncodedText
 
@@ -95,8 +95,7 @@ class CorrelationHead(nn.Module):
         batched["inside"] = (
             (x + 1 > left) & (x < right) & (y[:, None] + 1 > top) & (y[:, None] < bottom)
         )
-        by_photo = zip(*(value.unbind() for value in batched.values()), strict=True)
-        return [dict(zip(batched, values, strict=True)) for values in by_photo]
+        return unbind(batched)
 
     def encode_texts(self, text: EncodedText) -> Features:
         return {"kernels": self.to_kernels(text.sentence).unflatten(1, self.kernel_shape)}

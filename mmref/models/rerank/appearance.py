@@ -1,5 +1,7 @@
 """What lies inside each box: mean features, and colours. Boxes are in fractions of the photo."""
 
+from collections.abc import Sequence
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -37,7 +39,9 @@ COLOUR_WORDS = {
 # Left, top, right and bottom within a box: on a person, about the head, the shirt and the legs.
 _BANDS = ((0.2, 0.0, 0.8, 0.25), (0.2, 0.25, 0.8, 0.6), (0.2, 0.6, 0.8, 1.0))
 _GRID = 64
-COLOUR_CHANNELS = len(_COLOURS) * len(_BANDS)
+_SOFTNESS = 600  # In squared levels of 255.
+BANDS = len(_BANDS)
+COLOUR_CHANNELS = len(_COLOURS) * BANDS
 
 
 def mean_inside(maps: Tensor, boxes: Tensor) -> Tensor:
@@ -56,18 +60,24 @@ def colour_meanings() -> Tensor:
 
 
 class ColoursInside(nn.Module):
-    def __init__(self) -> None:
+    """For pixels that were normalised by `statistics`, a mean and a deviation."""
+
+    def __init__(self, statistics: Sequence[Sequence[float]]) -> None:
         super().__init__()
-        self.colours = nn.Buffer(torch.tensor(list(_COLOURS.values())).float(), persistent=False)
+        mean, deviation = torch.tensor(statistics).unbind()
+        metric = torch.eye(3) - 0.6 / 3  # Lightness varies with shade, so it counts less.
+        colours = (torch.tensor(list(_COLOURS.values())) - mean) @ metric
+        # A softmax of squared distances needs only their terms that depend on the colour.
+        self.slopes = nn.Buffer(2 * colours @ metric * deviation / _SOFTNESS, persistent=False)
+        self.offsets = nn.Buffer(-colours.square().sum(1, True) / _SOFTNESS, persistent=False)
         self.bands = nn.Buffer(torch.tensor(_BANDS), persistent=False)
 
-    def forward(self, rgb: Tensor, boxes: Tensor) -> Tensor:
+    def forward(self, pixels: Tensor, boxes: Tensor) -> Tensor:
         """(P, bands, colours): the root of each colour's share of each band, from (3, H, W)."""
-        pixels = F.interpolate(rgb[None], (_GRID, _GRID), mode="bilinear")[0].permute(1, 2, 0)
-        difference = pixels[:, :, None] - self.colours
-        lightness = difference.mean(-1, keepdim=True)  # It varies with shade, so it counts less.
-        distances = (difference - 0.6 * lightness).square().sum(-1)
-        named = torch.softmax(-distances / 600, -1)
+        pixels = F.interpolate(pixels[None], (_GRID, _GRID), mode="bilinear")[0].flatten(1)
+        with torch.autocast(pixels.device.type, enabled=False):
+            named = torch.softmax(self.slopes @ pixels + self.offsets, 0)
         corner, size = boxes[:, :2].repeat(1, 2), (boxes[:, 2:] - boxes[:, :2]).repeat(1, 2)
         bands = corner[:, None] + size[:, None] * self.bands
-        return mean_inside(named, bands.flatten(0, 1)).unflatten(0, bands.shape[:2]).sqrt()
+        shares = mean_inside(named.T.unflatten(0, (_GRID, _GRID)), bands.flatten(0, 1))
+        return shares.unflatten(0, bands.shape[:2]).sqrt()

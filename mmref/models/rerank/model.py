@@ -91,7 +91,10 @@ class Reranker(Grounder):
     def encode_samples(
         self, canvases: Sequence[Tensor], samples: Sequence[DetDataSample]
     ) -> list[Features]:
-        photos = self.stage.encode_samples(canvases, samples, self.normalise)
+        if self.stage.imagines:
+            photos = list(map(self.stage.imagine, samples))
+        else:
+            photos = self.stage.encode_samples(canvases, samples, self.normalise)
         return self._with_tokens(photos, windows_of(samples))
 
     def _with_tokens(self, photos: list[Features], windows: Tensor) -> list[Features]:

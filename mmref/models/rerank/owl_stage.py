@@ -14,7 +14,6 @@ from torchvision.ops import box_convert
 from mmref.core.errors import MMRefError
 from mmref.core.geometry import Frame
 from mmref.models.base import Features
-from mmref.models.boxes import overlaps
 from mmref.models.cache import FeatureCache, digest
 from mmref.models.layers.tower import Tower
 from mmref.models.rerank.appearance import (
@@ -27,7 +26,7 @@ from mmref.models.rerank.appearance import (
 from mmref.models.rerank.layouts import imagine_pool
 from mmref.models.rerank.owl_evidence import VIEWS, cell_logits, holdings, weigh_evidence
 from mmref.models.rerank.owl_text import OwlTextEncoder
-from mmref.models.rerank.stage import NO_OBJECT, Stage
+from mmref.models.rerank.stage import Stage, best_distinct
 from mmref.models.text.base import EncodedText
 
 CLIP_MEAN, CLIP_STD = (122.771, 116.746, 104.094), (68.501, 66.632, 70.323)
@@ -119,8 +118,7 @@ class OwlStage(Stage):
         self.name_embeddings = nn.Buffer(torch.zeros(len(self.names), width))
         self.colour_embeddings = nn.Buffer(torch.zeros(len(COLOUR_WORDS), width))
         self.colour_meanings = nn.Buffer(colour_meanings(), persistent=False)
-        self.statistics = nn.Buffer(torch.tensor(self.pixel_statistics), persistent=False)
-        self.colours_inside = ColoursInside()
+        self.colours_inside = ColoursInside(self.pixel_statistics)
         state_channels = detector.config.vision_config.hidden_size
         self.appearance_channels = len(self.names) + COLOUR_CHANNELS + width + state_channels
 
@@ -145,19 +143,15 @@ class OwlStage(Stage):
         """What is worth caching: some of every cell, and more of the P `cells` of the pool."""
         boxes, embeddings, gains = self.detections(states.flatten(0, 1))
         by_name = cell_logits(embeddings @ self.name_embeddings.T, gains)
-        objectness = by_name.amax(1)
-        is_same = overlaps(boxes[:, None], boxes)[0] > _SAME_BOX_IOU
-        is_covered = (is_same & (objectness > objectness[:, None])).any(1)
-        best, kept = (objectness + 2 * NO_OBJECT * is_covered).topk(self.pool)
-        mean, deviation = self.statistics[..., None, None].unbind()
-        colours = self.colours_inside(pixels * deviation + mean, boxes)
+        objectness, kept = best_distinct(boxes, by_name.amax(1), _SAME_BOX_IOU, self.pool)
+        colours = self.colours_inside(pixels, boxes)
         return {
             "cell_boxes": boxes,
             "embeddings": embeddings,
             "gains": gains,
             "cell_colours": colours[:, 1],
             "cells": kept,
-            "objectness": best.clamp(min=NO_OBJECT),
+            "objectness": objectness,
             "kinds": torch.softmax(2 * by_name[kept], 1),
             "states": states.flatten(0, 1)[kept],
             "colours": colours[kept].flatten(1),
@@ -186,8 +180,6 @@ class OwlStage(Stage):
         samples: Sequence[DetDataSample],
         normalise: Callable[[Sequence[Tensor]], Tensor],
     ) -> list[Features]:
-        if self.imagines:
-            return list(map(self._imagined, samples))
         if self._cache is None:
             weights = [
                 *self.cells.parameters(),
@@ -208,7 +200,7 @@ class OwlStage(Stage):
         pools = (map(Tensor.float, self._cache.fetch([canvas], compute)) for canvas in canvases)
         return [self._complete(dict(zip(_POOL_FIELDS, pool, strict=True))) for pool in pools]
 
-    def _imagined(self, sample: DetDataSample) -> Features:
+    def imagine(self, sample: DetDataSample) -> Features:
         layout, objectness, kinds = imagine_pool(sample, self.names, self.pool)
         appearance = F.pad(4 * kinds, (0, self.appearance_channels - len(self.names)))
         boxes = layout * self.size

@@ -8,9 +8,23 @@ from mmengine.model import BaseModule
 from torch import Tensor, nn
 
 from mmref.models.base import Features, windows_of
+from mmref.models.boxes import overlaps
 from mmref.models.text.base import EncodedText
 
 NO_OBJECT = -20.0  # The objectness of a place in the pool that holds nothing.
+
+
+def best_distinct(
+    boxes: Tensor, objectness: Tensor, same_iou: float, count: int
+) -> tuple[Tensor, Tensor]:
+    """The objectness and rows of the best `count` boxes that no better one covers.
+
+    Unlike greedy suppression, this has one shape for any photo, so it exports and replays.
+    """
+    is_same = overlaps(boxes[:, None], boxes)[0] > same_iou
+    is_covered = (is_same & (objectness > objectness[:, None])).any(1)
+    best, rows = (objectness + 2 * NO_OBJECT * is_covered).topk(count)
+    return best.clamp(min=NO_OBJECT), rows
 
 
 class Stage(BaseModule, ABC):
@@ -22,6 +36,7 @@ class Stage(BaseModule, ABC):
 
     appearance_channels: int
     evidence_channels = 1
+    imagines = False
     pixel_statistics: tuple[Sequence[float], ...] = ()  # A mean and a deviation that it insists on.
 
     @abstractmethod
@@ -48,6 +63,10 @@ class Stage(BaseModule, ABC):
     ) -> list[Features]:
         """A loader's batch. A frozen stage can take its features from a cache instead."""
         return self.encode_photos(normalise(canvases), windows_of(samples))
+
+    def imagine(self, sample: DetDataSample) -> Features:
+        """If it `imagines`: a pool made up from annotated boxes, in a photo's place."""
+        raise NotImplementedError
 
     def loss(
         self, photos: list[Features], texts: list[Features], samples: Sequence[DetDataSample]
