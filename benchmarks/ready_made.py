@@ -3,7 +3,7 @@
     python benchmarks/ready_made.py DATA [--model MODEL] [--owlvit] [--categories NAME ...]
 
 `--set-aside` scores the training photos that only calibrate, which is how settings are chosen.
-`--speed` times the two bundled models instead, beside OWL-ViT and the plain RCCF.
+`--speed [MODEL ...]` times the two bundled models and those instead, beside OWL-ViT and plain RCCF.
 """
 
 import argparse
@@ -104,7 +104,7 @@ def report(name: str, answer: Answerer, records: list[Record]) -> None:
     print(f"{name}: calibration error {calibration_error(scores, hits):.3f}")
 
 
-def report_speed(image: str) -> None:
+def report_speed(image: str, others: Sequence[str]) -> None:
     alone, ready_made, realtime = owlvit_alone(), mmref.load(), mmref.load("realtime")
     rccf = random_model(load_config("rccf_dla34_refcoco").model, plain=True)
     photo = ready_made.encode(image)
@@ -114,6 +114,7 @@ def report_speed(image: str) -> None:
         "a further expression": lambda: ready_made.ground(photo, EXPRESSIONS[1:2]),
         "plain RCCF": photo_to_box(plain_predictor(rccf, choose_device()), image),
         "realtime": photo_to_box(realtime, image),
+        **{name: photo_to_box(mmref.load(name), image) for name in others},
     }
     print(processor_name())
     for name, spread in time_in_turn(jobs, 9).items():
@@ -127,7 +128,7 @@ def main() -> None:
     parser.add_argument("--owlvit", action="store_true", help="score OWL-ViT alone instead")
     parser.add_argument("--categories", nargs="+", help="only expressions about these")
     parser.add_argument("--set-aside", type=float, metavar="SHARE")
-    parser.add_argument("--speed", action="store_true")
+    parser.add_argument("--speed", nargs="*", metavar="MODEL")
     args = parser.parse_args()
 
     split = {"split": "train", "training": True} if args.set_aside else {"split": "val"}
@@ -136,8 +137,8 @@ def main() -> None:
         records = [record for record in records if is_set_aside(record.image, args.set_aside)]
     if args.categories:
         records = [part for record in records if (part := about(record, args.categories)).texts]
-    if args.speed:
-        report_speed(records[0].image)
+    if args.speed is not None:
+        report_speed(records[0].image, args.speed)
     elif args.owlvit:
         report("OWL-ViT", owlvit_alone(), records)
     else:
