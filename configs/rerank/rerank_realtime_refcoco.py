@@ -20,7 +20,7 @@ model = dict(
             pretrained="timm/vit_small_patch14_dinov2.lvd142m",
             levels=[2, 5, 8, 10],
             strides=[14] * 4,
-            options=dict(img_size=112, dynamic_img_size=True),
+            options=dict(img_size=112),
         ),
         pool=24,
     ),

@@ -9,7 +9,11 @@ from torch import nn
 from mmref.engine.devices import has_fast_bfloat16
 from mmref.models.base import Grounder, cast_floats
 from mmref.models.layers.folding import fold_batch_norms
-from mmref.models.layers.packed import pack_convolutions, pack_linear_layers
+from mmref.models.layers.packed import (
+    pack_convolutions,
+    pack_linear_layers,
+    pack_transformer_blocks,
+)
 from mmref.models.layers.tower import Tower
 from mmref.models.layers.winograd import use_winograd
 
@@ -33,7 +37,7 @@ def accelerate(model: Grounder, device: torch.device, dtype: torch.dtype) -> Gro
         for part in model.image_network():
             pack_convolutions(part)
             if model.frame.size <= _SMALL_FRAME:
-                pack_linear_layers(part)
+                pack_transformer_blocks(part)
     if device.type == "cpu":
         for part in model.text_encoder.children():
             if isinstance(part, Tower):

@@ -10,7 +10,11 @@ from mmref.inference.reference import random_model
 from mmref.models import DLANeck, TimmTrunk
 from mmref.models.layers.deform import DeformConv3x3
 from mmref.models.layers.folding import fold_batch_norms
-from mmref.models.layers.packed import pack_convolutions, pack_linear_layers
+from mmref.models.layers.packed import (
+    pack_convolutions,
+    pack_linear_layers,
+    pack_transformer_blocks,
+)
 from mmref.models.layers.winograd import WinogradConv
 from mmref.models.necks.dla import Merge
 
@@ -103,3 +107,16 @@ def test_packed_layers_are_the_plain_ones(shape, layout):
     pack_convolutions(convolutions)
     pack_linear_layers(linear)
     torch.testing.assert_close(linear(convolutions(maps).permute(0, 2, 3, 1)), expected)
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("name", ["vit_small_patch16_224", "eva02_small_patch14_224"])
+def test_packing_a_transformer_changes_no_result(name):
+    torch.manual_seed(0)
+    trunk = TimmTrunk(
+        name, strides=[16], options={"img_size": 32, "patch_size": 16, "depth": 1}, levels=[0]
+    ).eval()
+    pixels = torch.randn(2, 3, 32, 32)
+    expected = trunk(pixels)
+    pack_transformer_blocks(trunk)
+    torch.testing.assert_close(trunk(pixels), expected, atol=1e-4, rtol=1e-4)

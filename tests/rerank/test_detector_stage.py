@@ -106,6 +106,8 @@ def test_it_exports_in_fp32_and_in_int8(run, chain, scene, tmp_path, monkeypatch
     assert best[0] == pytest.approx(best[1], abs=0.05)
 
 
-def test_a_frame_that_the_cells_do_not_tile_is_refused(run, scenes, tmp_path):
-    arguments = ["--data", scenes, "--work-dir", tmp_path, "--cfg-options", "model.frame.size=120"]
-    assert "multiple" in run("train", "rerank_realtime_refcoco", *arguments, *SMALL).refusal()
+@pytest.mark.parametrize("size", [120, 910])
+def test_a_frame_that_the_cells_do_not_tile_is_refused(run, scenes, tmp_path, size):
+    arguments = ["--data", scenes, "--work-dir", tmp_path, "--cfg-options", *SMALL]
+    outcome = run("train", "rerank_realtime_refcoco", *arguments, f"model.frame.size={size}")
+    assert "multiple of it, up to 64 times" in outcome.refusal()

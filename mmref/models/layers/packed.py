@@ -49,6 +49,16 @@ def pack_linear_layers(network: nn.Module) -> None:
     replace_layers(network, lambda x: PackedLinear(x) if _gains(x, nn.Linear) else x)
 
 
+def pack_transformer_blocks(network: nn.Module) -> None:
+    """Only timm's plain ones: others, such as EVA's, read their layers' weights themselves."""
+    for part in list(network.modules()):
+        if (type(part).__module__, type(part).__name__) == (
+            "timm.models.vision_transformer",
+            "Block",
+        ):
+            pack_linear_layers(part)
+
+
 def pack_convolutions(network: nn.Module) -> None:
     def packed(layer: Any) -> nn.Module:
         fits = _gains(layer, nn.Conv2d) and is_plain_3x3(layer)

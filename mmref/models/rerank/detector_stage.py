@@ -21,6 +21,7 @@ from mmref.models.text.base import EncodedText, TextEncoder
 
 _WORD_CHANNELS = 32
 _SAME_BOX_IOU = 0.6
+_MOST_CELLS_A_SIDE = 64  # Each cell's box is compared with every other.
 _SHIFT = -2.3  # Brings objectness to the range of an imagined pool's.
 
 
@@ -29,7 +30,8 @@ class DetectorStage(Stage):
     """Its pool is the detector's best distinct boxes.
 
     Args:
-        backbone: Config of a trunk whose maps all have one stride.
+        backbone: Config of a trunk whose maps all have one stride. Its `img_size`, if it has one,
+            follows the frame.
         weight: Of the detector's losses, beside the head's.
         names: The categories of the training data; learned from it.
         imagines: Make the pool up from annotated boxes, to train on data that has no photos.
@@ -59,14 +61,17 @@ class DetectorStage(Stage):
         imagines: bool = False,
     ) -> None:
         super().__init__()
+        if "img_size" in (options := backbone.get("options") or {}):
+            backbone = {**backbone, "options": {**options, "img_size": frame.size}}
         self.backbone = MODELS.build(backbone)
         stride, *others = set(self.backbone.strides)
-        if others or frame.longest or frame.size % stride:
+        self.size, side = frame.size, frame.size // stride
+        if others or frame.longest or frame.size % stride or side > _MOST_CELLS_A_SIDE:
             raise MMRefError(
                 "DetectorStage needs a trunk with one stride, and a square frame whose size is a "
-                f"multiple of it. These are {self.backbone.strides} and {frame.size}."
+                f"multiple of it, up to {_MOST_CELLS_A_SIDE} times. These are "
+                f"{self.backbone.strides} and {frame.size}."
             )
-        self.size, side = frame.size, frame.size // stride
         self.pool, self.weight, self.imagines = min(pool, side**2), weight, imagines
         self.names = list(names)
         self.labels = {name: label for label, name in enumerate(names) if name}
