@@ -5,10 +5,9 @@ model = dict(
     type="Reranker",
     frame=dict(size=112, stretch=True),
     text_encoder=dict(
-        type="BiLSTMEncoder",
+        type="WordEncoder",
         embedding_channels=96,
         word_channels=96,
-        hidden_channels=48,
         dropout=0.2,
         min_count=2,
     ),

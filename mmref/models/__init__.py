@@ -23,6 +23,7 @@ from mmref.models.rerank.owl_stage import OwlStage
 from mmref.models.rerank.owl_text import OwlTextEncoder
 from mmref.models.text.bilstm import BiLSTMEncoder
 from mmref.models.text.transformer import TransformerEncoder
+from mmref.models.text.words import WordEncoder
 
 __all__ = [
     "RCCF",
@@ -44,4 +45,5 @@ __all__ = [
     "SmallTrunk",
     "TimmTrunk",
     "TransformerEncoder",
+    "WordEncoder",
 ]

@@ -1,70 +1,37 @@
 """The text encoder of both papers."""
 
-from collections.abc import Sequence
+from typing import Any
 
 import torch
 from mmdet.registry import MODELS
 from torch import Tensor, nn
 
-from mmref.core.records import Record
-from mmref.core.words import Vocabulary, extend_vocabulary
-from mmref.models.text.base import EncodedText, TextEncoder
-from mmref.models.text.glove import copy_glove_vectors
+from mmref.models.text.base import EncodedText
+from mmref.models.text.words import WordEncoder
 
 
 @MODELS.register_module()
-class BiLSTMEncoder(TextEncoder):
-    """Embedding, a linear layer and a bidirectional LSTM whose final states are the sentence.
+class BiLSTMEncoder(WordEncoder):
+    """Word vectors, and a bidirectional LSTM whose final states are the sentence.
 
     Args:
         hidden_channels: Width of each direction.
-        relu: Whether a ReLU follows the linear layer, as in MAttNet.
-        min_count: Words that are rarer than this in training share one vector.
-        pretrained: A GloVe text file, from which the first columns of the embedding start.
-        vocabulary: Learned from the training expressions.
     """
-
-    learned_fields = ("vocabulary",)
-    tokenizer: Vocabulary
-
-    @staticmethod
-    def learn(config: dict, records: Sequence[Record]) -> dict:
-        texts = (text for record in records for text in record.texts)
-        known = config.get("vocabulary", ())
-        return {"vocabulary": extend_vocabulary(known, texts, config.get("min_count", 1))}
 
     def __init__(
         self,
         embedding_channels: int = 1024,
         word_channels: int = 512,
         hidden_channels: int = 256,
-        dropout: float = 0.0,
-        relu: bool = False,
-        min_count: int = 1,
-        pretrained: str | None = None,
-        vocabulary: Sequence[str] = (),
+        **words: Any,
     ) -> None:
-        super().__init__()
-        self.tokenizer, self.pretrained = Vocabulary(vocabulary), pretrained
-        self.word_channels = word_channels
+        super().__init__(embedding_channels, word_channels, **words)
         self.state_channels = self.sentence_channels = 2 * hidden_channels
-        self.embedding = nn.Embedding(len(self.tokenizer), embedding_channels, Vocabulary.PADDING)
-        # Training may never meet an unknown word; zero is then the vector that says the least.
-        self.embedding.weight.data[Vocabulary.UNKNOWN] = 0
-        self.project = nn.Sequential(
-            nn.Dropout(dropout),
-            nn.Linear(embedding_channels, word_channels),
-            nn.ReLU() if relu else nn.Identity(),
-        )
         self.forwards = nn.LSTM(word_channels, hidden_channels, batch_first=True)
         self.backwards = nn.LSTM(word_channels, hidden_channels, batch_first=True)
 
-    def init_weights(self) -> None:
-        if self.pretrained is not None:
-            copy_glove_vectors(self.pretrained, self.tokenizer.ids, self.embedding.weight.data)
-
     def forward(self, tokens: Tensor, mask: Tensor) -> EncodedText:
-        words = self.project(self.embedding(tokens))
+        words = self.words(tokens)
         return EncodedText(words, *read_both_ways(self.forwards, self.backwards, words, mask), mask)
 
 
