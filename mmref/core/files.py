@@ -6,7 +6,7 @@ import platform
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -27,6 +27,19 @@ _swept: set[Path] = set()
 def check_file_size(path: Path, limit: int, mend: str) -> None:
     if (size := path.stat().st_size) > limit:
         raise MMRefError(f"{path} has {size:,} bytes; the limit is {limit:,}. {mend}")
+
+
+def protect_inputs(outputs: Iterable[StrPath | None], inputs: Iterable[StrPath]) -> None:
+    """Refuse an output that is one of the `inputs`, under whatever name or link."""
+    present = {_identity(path): path for path in outputs if path and Path(path).exists()}
+    for path in inputs if present else ():
+        if Path(path).exists() and (output := present.get(_identity(path))):
+            raise MMRefError(f"{output} is the input itself, {path}. Choose another name.")
+
+
+def _identity(path: StrPath) -> tuple[int, int]:
+    status = Path(path).stat()
+    return status.st_dev, status.st_ino
 
 
 @contextmanager
