@@ -5,12 +5,13 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from mmref.core.errors import MMRefError
+from mmref.samples import sample
 
 if TYPE_CHECKING:
     from mmref.inference.loading import load
 
 __version__ = "0.1.0"
-__all__ = ["MMRefError", "__version__", "load"]
+__all__ = ["MMRefError", "__version__", "load", "sample"]
 
 
 def __getattr__(name: str) -> Any:
