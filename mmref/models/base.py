@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import torch
 from mmdet.models.detectors import BaseDetector
@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
 from mmref.core.geometry import Frame
+from mmref.models.layers.narrow import guard_narrow_layers
 
 Features = dict[str, Tensor]
 
@@ -70,6 +71,11 @@ class Grounder(BaseDetector):
         self.text_encoder = MODELS.build(text_encoder)
         self.register_buffer("pixel_mean", torch.tensor(pixel_mean, dtype=torch.float32))
         self.register_buffer("pixel_std", torch.tensor(pixel_std, dtype=torch.float32))
+
+    def train(self, mode: bool = True) -> Self:
+        if mode:
+            guard_narrow_layers(self)
+        return super().train(mode)
 
     @abstractmethod
     def encode_photos(

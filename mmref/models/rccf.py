@@ -13,6 +13,7 @@ from mmref.core.errors import MMRefError
 from mmref.core.geometry import Frame
 from mmref.models.base import Features, Grounder
 from mmref.models.boxes import target_boxes
+from mmref.models.layers.narrow import guard_narrow_layers
 from mmref.models.text.base import TextEncoder
 
 
@@ -35,6 +36,7 @@ def build_parts(
     parts = trunk, merger, MODELS.build({**given, **head})
     for part in filter(None, parts):
         part.to(memory_format=torch.channels_last)
+        guard_narrow_layers(part)
     return parts
 
 
