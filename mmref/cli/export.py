@@ -83,8 +83,8 @@ def _make_int8(args: argparse.Namespace, draft: Path, description: Json, frame: 
     candidates = "det" if can_answer else "gt"
     return {
         "calibration_photos": len(photos),
-        "fp32": evaluate_config(exact, config, candidates),
-        "int8": evaluate_config(int8, config, candidates),
+        "fp32": evaluate_config(exact, config, candidates, description=description),
+        "int8": evaluate_config(int8, config, candidates, description=description),
     }
 
 

@@ -25,6 +25,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--split", nargs="+", metavar="NAME", help="default: val; 'all' is every held-out split"
     )
     parser.add_argument(
+        "--keep-training-photos",
+        action="store_true",
+        help="score the photos that the model was trained on too",
+    )
+    parser.add_argument(
         "--batch-size", type=options.positive_int, metavar="N", help="photos a step"
     )
     parser.add_argument(
@@ -58,6 +63,8 @@ def _configure(args: argparse.Namespace, description: dict) -> "Config":
     override(config, options.parse_overrides(args.cfg_options))
     if args.split:
         config.test_dataloader.dataset.split = args.split[0] if len(args.split) == 1 else args.split
+    if args.keep_training_photos:
+        config.keep_training_photos = True
     if args.batch_size:
         config.test_dataloader.batch_size = args.batch_size
     report = args.report or (args.work_dir and str(Path(args.work_dir, "report.html")))
@@ -94,12 +101,13 @@ def measure(args: argparse.Namespace) -> dict:
         description = stored.description
         config = _configure(args, description)
         predictor = fast_predictor(build_grounder(stored, config.get("model")), **runtime)
-    trained_on = (description.get("data") or {}).get("path")
-    return evaluate_config(predictor, config, args.candidates, args.show_dir, trained_on)
+    return evaluate_config(predictor, config, args.candidates, args.show_dir, description)
 
 
 def format_table(figures: dict) -> str:
     """A row for each set and split, and one for all of them; shares are in per cent."""
+    from mmref.engine.training_photos import describe_counts
+
     rows = {**figures.get("parts", {}), "all": figures}
     shares = [key for key in figures if key.startswith(("accuracy", "precision", "mean_iou"))]
     cells = [["", "expressions", *shares]]
@@ -113,7 +121,7 @@ def format_table(figures: dict) -> str:
         f"{figures['ms_per_photo']:.1f} ms a photo, {figures['ms_per_expression']:.1f} ms an "
         f"expression. Expressions with unknown words: {figures['with_unknown_words']:,}."
     )
-    return "\n".join(lines)
+    return "\n".join([*lines, *describe_counts(figures)])
 
 
 def run(args: argparse.Namespace) -> None:

@@ -20,6 +20,8 @@ class Record:
         set_name: Such as "refcoco+".
         size: Width and height, if the annotations state them.
         image_id: The photo's id in its collection (COCO's, say), if it has one.
+        shared_in: The published scheme, such as "refcocog/refs(google)", if it has this photo in
+            both a training and a held-out split.
     """
 
     image: str
@@ -31,3 +33,4 @@ class Record:
     set_name: str = ""
     size: tuple[int, int] | None = None
     image_id: int | None = None
+    shared_in: str = ""

@@ -7,8 +7,8 @@ from typing import Any
 
 from mmref.core.collector import collection_paused
 from mmref.core.records import Record
+from mmref.datasets.identity import first_copies
 from mmref.datasets.readers.drafts import Finding, is_held_out, split_order
-from mmref.datasets.selection import photo_key
 from mmref.datasets.sources import Source
 from mmref.datasets.validation import PhotoCheck, Validator, Verdict
 
@@ -19,7 +19,9 @@ def check_sources(
     """The report that `mmref check --json` prints, and the usable records."""
     photo_check = PhotoCheck.PIXELS if open_photos else PhotoCheck.NONE
     verdicts = [_judge(source, photo_check) for source in sources]
-    shared = list(_shared_photos(sources, verdicts))
+    records = [record for verdict in verdicts for record in verdict.records]
+    firsts = first_copies((record.image for record in records), reads=open_photos)
+    shared = [*_shared_photos(sources, records, firsts), *_copies(sources, verdicts, firsts)]
     report = _summarise(verdicts, shared)
     if len(sources) > 1:
         report["parts"] = {
@@ -28,7 +30,7 @@ def check_sources(
             )
             for source, verdict in zip(sources, verdicts, strict=True)
         }
-    return report, [record for verdict in verdicts for record in verdict.records]
+    return report, records
 
 
 def _judge(source: Source, photo_check: PhotoCheck) -> Verdict:
@@ -61,23 +63,38 @@ def _summarise(verdicts: Sequence[Verdict], shared: Sequence[Finding]) -> dict[s
 def _count(records: Sequence[Record]) -> dict[str, int]:
     mentioned = sum(len(set(record.targets.tolist())) for record in records)
     return {
-        "photos": len({photo_key(record.image) for record in records}),
+        "photos": len(set(first_copies((x.image for x in records), reads=False).values())),
         "objects": mentioned,
         "expressions": sum(len(record.texts) for record in records),
         "unmentioned": sum(len(record.boxes) for record in records) - mentioned,
     }
 
 
-def _shared_photos(sources: Sequence[Source], verdicts: Sequence[Verdict]) -> Iterator[Finding]:
+def _copies(
+    sources: Sequence[Source], verdicts: Sequence[Verdict], firsts: dict[str, str]
+) -> Iterator[Finding]:
+    for source, verdict in zip(sources, verdicts, strict=True):
+        copies = defaultdict(list)
+        for path in sorted({record.image for record in verdict.records}):
+            copies[firsts[path]].append(path)
+        for first, *others in copies.values():
+            if others:
+                message = f"{first} is the same photo as {', '.join(others)}."
+                yield Finding(str(source.annotations.file), None, message)
+
+
+def _shared_photos(
+    sources: Sequence[Source], records: Sequence[Record], firsts: dict[str, str]
+) -> Iterator[Finding]:
     """Notes on photos that are trained on in one place and held out in another."""
-    training: dict[str, dict[int | str, str]] = defaultdict(dict)
-    held_out: dict[str, set[int | str]] = defaultdict(set)
-    for record in (record for verdict in verdicts for record in verdict.records):
+    training: dict[str, dict[str, str]] = defaultdict(dict)
+    held_out: dict[str, set[str]] = defaultdict(set)
+    for record in records:
         if is_held_out(record.split):
-            held_out[record.set_name].add(photo_key(record.image))
+            held_out[record.set_name].add(firsts[record.image])
         elif record.split:
-            training[record.set_name][photo_key(record.image)] = record.image
-    across_sets: set[int | str] = set()
+            training[record.set_name][firsts[record.image]] = record.image
+    across_sets: set[str] = set()
     for trained, tested in itertools.product(sources, repeat=2):
         photos = training[trained.name]
         if shared := photos.keys() & held_out[tested.name]:

@@ -82,8 +82,8 @@ class ExpressionDataset(RecordDataset):
         sets: The sets to take from a refer root; all by default. Ignored for other paths.
         scheme: The split scheme of refer sets; unc or else umd by default.
         images: The folder of the photos, if they are not in a usual place.
-        training: With several sets, leave out each photo that any of them holds out, and make one
-            sample of a photo that they share.
+        training: Leave out each photo that any set holds out, unless one published set is used
+            alone. Make one sample of a photo that sets share.
         held_out_by: Further data, whose held-out photos are left out of training too.
         max_photos: Keep a seeded sample of this many photos.
         check_photos: False leaves the photos untouched, for work on boxes and texts alone.
@@ -116,6 +116,7 @@ class ExpressionDataset(RecordDataset):
             super().__init__(
                 _merged(selection.records) if training else selection.records, pipeline
             )
+        self.differs_from_first_release = selection.differs_from_first_release
         for remark in selection.remarks:
             print_log(remark, logger="current")
         for warning in selection.warnings:
@@ -126,6 +127,15 @@ class ExpressionDataset(RecordDataset):
             f"Loaded {expressions:,} expressions in {len(self):,} samples from {', '.join(parts)}.",
             logger="current",
         )
+
+
+def records_of(dataset: Any) -> Iterator[Record]:
+    """A data set's records, through any of MMEngine's wrappers. A detector's has none."""
+    if isinstance(dataset, RecordDataset):
+        yield from dataset.records()
+    elif dataset is not None:
+        for part in getattr(dataset, "datasets", [getattr(dataset, "dataset", None)]):
+            yield from records_of(part)
 
 
 def _merged(records: Sequence[Record]) -> list[Record]:

@@ -1,13 +1,15 @@
 """Which splits and photos of some sets make up one data set."""
 
 import hashlib
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from mmref.core.errors import MMRefError
 from mmref.core.records import Record
+from mmref.datasets.identity import first_copies
 from mmref.datasets.readers.drafts import UNSPLIT, Draft, Finding, is_held_out, spell_split
-from mmref.datasets.readers.published import coco_id
 from mmref.datasets.sources import Source
 from mmref.datasets.validation import PhotoCheck, Validator, Verdict
 
@@ -28,6 +30,51 @@ class Selection:
     records: list[Record] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    differs_from_first_release: bool = False  # Whose checkpoints must resume all the same.
+
+
+Photos = list[tuple[Draft, str]]  # Drafts, each with its photo's path.
+
+
+class _Splits:
+    """One set's splits. A file without any has a seeded "train" and "val"."""
+
+    def __init__(self, source: Source, seed: int, finds_copies: bool) -> None:
+        self.source, self.seed, self.finds_copies = source, seed, finds_copies
+        self.has_copies = False
+
+    @property
+    def offered(self) -> list[str]:
+        if self.source.annotations.splits != [UNSPLIT]:
+            return self.source.annotations.splits
+        return ["train", "val"] if self._validation else ["train"]
+
+    def photos(self, split: str) -> Photos:
+        if split in self.source.annotations.splits:
+            drafts = self.source.annotations.drafts(split)
+        else:
+            drafts = self.source.annotations.drafts(UNSPLIT)
+            drafts = [x for x in drafts if (x.name in self._validation) == (split == "val")]
+        return list(zip(drafts, self.source.locate([x.name for x in drafts]), strict=True))
+
+    @cached_property
+    def _validation(self) -> set[str]:
+        paths = {draft.name: path for draft, path in self.photos(UNSPLIT) if draft.texts}
+        firsts = first_copies(paths.values()) if self.finds_copies else {}
+        copies = defaultdict(list)
+        for name in _shuffled(paths, self.seed):
+            copies[firsts.get(paths[name], name)].append(name)
+        self.has_copies = len(copies) < len(paths)
+        count = max(1, round(len(copies) * VALIDATION_SHARE)) if len(copies) > 1 else 0
+        return {name for names in list(copies.values())[:count] for name in names}
+
+    def shared_by_design(self) -> set[int | None]:
+        """The ids of the photos that a refer scheme both trains on and holds out."""
+        ids: dict[bool, set[int | None]] = {False: set(), True: set()}
+        annotations = self.source.annotations
+        for split in annotations.splits if annotations.kind == "refer" else ():
+            ids[is_held_out(split)].update(x.image_id for x in annotations.drafts(split))
+        return (ids[False] & ids[True]) - {None}
 
 
 def select(
@@ -39,24 +86,27 @@ def select(
     max_photos: int | None = None,
     seed: int = 0,
     photo_check: PhotoCheck = PhotoCheck.HEADER,
+    finds_copies: bool = True,
 ) -> Selection:
     """The records of `split`, whose meaning `ExpressionDataset` describes."""
     if max_photos is not None and max_photos < 1:
         raise MMRefError(f"max_photos is {max_photos}. Make it at least 1, or None for all.")
     selection = Selection()
-    chosen = list(zip(sources, _choose_splits(sources, split, seed), strict=True))
-    parts = {
-        (source.name, name): _photos(source, name, seed)
-        for source, names in chosen
-        for name in names
-    }
+    sets = [_Splits(source, seed, finds_copies) for source in sources]
+    chosen = list(zip(sets, _choose_splits(sets, split), strict=True))
+    parts = {(x.source.name, name): x.photos(name) for x, names in chosen for name in names}
+    selection.differs_from_first_release = any(
+        x.has_copies or x.source.annotations.kind == "odvg" for x in sets
+    )
     if training:
-        _handle_held_out(parts, [*sources, *held_out_by], seed, selection)
+        others = [_Splits(source, seed, finds_copies) for source in held_out_by]
+        _leave_out_held_out(parts, [*sets, *others], selection)
     if max_photos is not None:
         paths = (path for photos in parts.values() for draft, path in photos if draft.texts)
         kept = set(_shuffled(paths, seed)[:max_photos])
         parts = {key: [item for item in photos if item[1] in kept] for key, photos in parts.items()}
-    for source, names in chosen:
+    for splits, names in chosen:
+        source = splits.source
         if not names:
             selection.remarks.append(f"{source.name} has no such split, and is not used here.")
             continue
@@ -65,6 +115,12 @@ def select(
         for name in names:
             photos = parts.pop((source.name, name))
             validator.judge(name, [draft for draft, _ in photos], [path for _, path in photos])
+        if shared := splits.shared_by_design():
+            scheme = f"{source.name}/{source.annotations.file.stem}"
+            validator.verdict.records = [
+                replace(record, shared_in=scheme) if record.image_id in shared else record
+                for record in validator.verdict.records
+            ]
         _accept(source, validator.verdict, selection)
     if not selection.records:
         raise MMRefError(
@@ -74,15 +130,8 @@ def select(
     return selection
 
 
-def photo_key(path: str) -> int | str:
-    """What tells photos apart. A COCO photo is the same one in whichever folder it is kept."""
-    number = coco_id(path)
-    return path if number is None else number
-
-
-def _choose_splits(
-    sources: Sequence[Source], split: str | Sequence[str] | None, seed: int
-) -> list[list[str]]:
+def _choose_splits(sets: Sequence[_Splits], split: str | Sequence[str] | None) -> list[list[str]]:
+    sources = [x.source for x in sets]
     for source in sources:
         if not source.annotations.splits:
             raise _refusal(source, [fault for _, fault in source.annotations.faults])
@@ -96,7 +145,7 @@ def _choose_splits(
         if any(scored):
             return scored
     wanted = [split] if isinstance(split, str) else split
-    offered = [_offered_splits(source, seed) for source in sources]
+    offered = [x.offered for x in sets]
     spelt = dict.fromkeys(spell_split(name).casefold() for name in wanted)
     known = {name.casefold() for names in offered for name in names}
     if not wanted or any(name not in known for name in spelt):
@@ -110,29 +159,6 @@ def _choose_splits(
     return [[name for name in names if name.casefold() in spelt] for names in offered]
 
 
-def _offered_splits(source: Source, seed: int) -> list[str]:
-    if source.annotations.splits != [UNSPLIT]:
-        return source.annotations.splits
-    has_val = _seeded_validation(source.annotations.drafts(UNSPLIT), seed)
-    return ["train", "val"] if has_val else ["train"]
-
-
-def _photos(source: Source, split: str, seed: int) -> list[tuple[Draft, str]]:
-    """Each draft of a split, with its photo's path."""
-    if split in source.annotations.splits:
-        drafts = source.annotations.drafts(split)
-    else:
-        drafts = source.annotations.drafts(UNSPLIT)
-        validation = _seeded_validation(drafts, seed)
-        drafts = [draft for draft in drafts if (draft.name in validation) == (split == "val")]
-    return list(zip(drafts, source.locate([draft.name for draft in drafts]), strict=True))
-
-
-def _seeded_validation(drafts: Sequence[Draft], seed: int) -> set[str]:
-    names = _shuffled((draft.name for draft in drafts if draft.texts), seed)
-    return set(names[: max(1, round(len(names) * VALIDATION_SHARE))] if len(names) > 1 else ())
-
-
 def _shuffled(names: Iterable[str], seed: int) -> list[str]:
     """Distinct photos in an order that depends neither on the rows' order nor on their folder."""
 
@@ -143,31 +169,36 @@ def _shuffled(names: Iterable[str], seed: int) -> list[str]:
     return sorted(set(names), key=rank)
 
 
-def _handle_held_out(
-    parts: dict[tuple[str, str], list[tuple[Draft, str]]],
-    sources: Sequence[Source],
-    seed: int,
-    selection: Selection,
+def _leave_out_held_out(
+    parts: dict[tuple[str, str], Photos], sets: Sequence[_Splits], selection: Selection
 ) -> None:
-    held_out = {
-        photo_key(path)
-        for source in sources
-        for name in _offered_splits(source, seed)
-        if is_held_out(name) and (source.name, name) not in parts
-        for _, path in _photos(source, name, seed)
+    held_paths = {
+        path
+        for splits in sets
+        for name in splits.offered
+        if is_held_out(name) and (splits.source.name, name) not in parts
+        for _, path in splits.photos(name)
     }
-    shared = held_out & {photo_key(path) for photos in parts.values() for _, path in photos}
-    if len(sources) > 1:
+    paths = {path for photos in parts.values() for _, path in photos}
+    first, is_alone = sets[0], len(sets) == 1
+    firsts = first_copies(paths | held_paths, reads=first.finds_copies and bool(held_paths))
+    held_out = {firsts[path] for path in held_paths}
+    shared = {path for path in paths if firsts[path] in held_out}
+    count = len({firsts[path] for path in shared})
+    # A published scheme is trained on as it is. So is a table that would have no photo left.
+    is_fixed = first.source.annotations.kind == "refer" or not first.finds_copies
+    if is_alone and (is_fixed or shared == paths):
+        if shared:
+            selection.warnings.append(
+                f"{count:,} training photos of {first.source.name} are also in its held-out "
+                "splits. They are kept, as its own splits say."
+            )
+    elif shared or not is_alone:
         for key, photos in parts.items():
-            parts[key] = [photo for photo in photos if photo_key(photo[1]) not in shared]
-        selection.remarks.append(
-            f"Left out {len(shared):,} training photos that one of the sets holds out."
-        )
-    elif shared:
-        selection.warnings.append(
-            f"{len(shared):,} training photos of {sources[0].name} are also in its held-out "
-            "splits. They are kept, as its own splits say."
-        )
+            parts[key] = [photo for photo in photos if photo[1] not in shared]
+        holder = first.source.name if is_alone else "one of the sets"
+        selection.remarks.append(f"Left out {count:,} training photos that {holder} holds out.")
+        selection.differs_from_first_release |= bool(shared)
 
 
 def _accept(source: Source, verdict: Verdict, selection: Selection) -> None:

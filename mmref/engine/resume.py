@@ -9,11 +9,11 @@ from mmengine.hooks import EMAHook
 from mmengine.runner import Runner
 
 from mmref.core.errors import MMRefError
-from mmref.datasets.dataset import RecordDataset
+from mmref.datasets.dataset import records_of
 from mmref.engine.checkpoints import list_checkpoints, read_checkpoint
 from mmref.engine.work_dir import holds_a_run
 
-_PROGRESS = ("epoch", "step", "iter", "seed", "max_iters", "data_digest")
+_PROGRESS = ("epoch", "step", "iter", "seed", "max_iters")
 
 
 class Resumed(NamedTuple):
@@ -50,18 +50,33 @@ def _read_resumable(path: Path) -> Resumed:
     checkpoint = read_checkpoint(path)
     parts = [checkpoint.get(key) for key in ("mmref", "meta", "optimizer")]
     if not all(isinstance(part, dict) for part in parts) or not all(
-        isinstance(checkpoint["meta"].get(key), int) for key in _PROGRESS
+        isinstance(checkpoint["meta"].get(key), int) for key in (*_PROGRESS, "data_digest")
     ):
         raise MMRefError(f"{path} has no training state to resume. Fine-tune from it with --init.")
     return Resumed(checkpoint, path)
 
 
-def digest_data(dataset: Any) -> int:
-    """Tells training data apart by its content, so that it may be moved."""
-    digest = len(dataset)
-    for record in dataset.records() if isinstance(dataset, RecordDataset) else ():
-        digest = zlib.crc32(ascii((Path(record.image).name, record.texts)).encode(), digest)
-    return digest
+def digest_data(dataset: Any) -> dict[str, int]:
+    """Tells training data apart by its annotations, so that it may be moved, or a photo mended."""
+    texts = boxes = len(dataset)
+    for record in records_of(dataset):
+        texts = zlib.crc32(ascii((Path(record.image).name, record.texts)).encode(), texts)
+        labels = record.boxes.astype("<f4").tobytes() + record.targets.astype("<i8").tobytes()
+        boxes = zlib.crc32(labels + ascii(record.categories).encode(), boxes)
+    return {"data_digest": texts, "boxes_digest": boxes}
+
+
+def _has_the_same_data(runner: Runner, checkpoint: dict) -> bool:
+    meta, dataset = checkpoint["meta"], runner.train_dataloader.dataset
+    if all(meta.get(key, digest) == digest for key, digest in runner.data_digests.items()):
+        return True
+    # The first release wrote no `boxes_digest`, and drew other samples from some files.
+    if "boxes_digest" in meta or not getattr(dataset, "differs_from_first_release", False):
+        return False
+    is_same_file = checkpoint["mmref"].get("data") == runner.describe()["data"]
+    if is_same_file:
+        runner.logger.warning("This release reads the run's data otherwise, and goes on with that.")
+    return is_same_file
 
 
 def _digest_optimiser(runner: Runner) -> int:
@@ -75,10 +90,11 @@ def _digest_optimiser(runner: Runner) -> int:
 def training_state(runner: Runner, steps: int, with_optimiser: bool) -> dict:
     """For a run that has taken `steps`. The optimiser's settings and schedule are the config's."""
     epoch, step = divmod(steps, len(runner.train_dataloader))
-    progress = epoch, step, steps, int(runner.seed), runner.max_iters, runner.data_digest
+    progress = epoch, step, steps, int(runner.seed), runner.max_iters
     notes = runner.message_hub.runtime_info
     meta = {
         **dict(zip(_PROGRESS, progress, strict=True)),
+        **runner.data_digests,
         "epoch_steps": len(runner.train_dataloader),
         "skipped": runner.train_loop.skipped,
         "optimizer_digest": _digest_optimiser(runner),
@@ -104,11 +120,12 @@ def trained_weights(runner: Runner, checkpoint: dict) -> dict:
 
 def restore_progress(runner: Runner, checkpoint: dict) -> None:
     meta, steps = checkpoint["meta"], len(runner.train_dataloader)
-    if meta["data_digest"] != runner.data_digest:
+    if not _has_the_same_data(runner, checkpoint):
         data = checkpoint["mmref"].get("data") or {}
         raise MMRefError(
             f"This run was trained on other data ({data.get('path', data.get('type'))}). "
-            "Give the same --data as before, or fine-tune with --init in another --work-dir."
+            "Give the same --data as before, with the same texts and boxes, or fine-tune with "
+            "--init in another --work-dir."
         )
     if meta["max_iters"] != runner.max_iters:
         runner.logger.warning(

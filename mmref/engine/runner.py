@@ -29,7 +29,7 @@ from mmref.core.bundled import bundled_configs
 from mmref.core.errors import MMRefError
 from mmref.core.files import staged
 from mmref.core.folder import FORMAT_VERSION, Json, nested_dicts
-from mmref.datasets.dataset import MissingSplitError
+from mmref.datasets.dataset import MissingSplitError, records_of
 from mmref.engine import resume
 from mmref.engine.budget import TensorBudget
 from mmref.engine.checkpoints import write_checkpoint
@@ -50,6 +50,7 @@ from mmref.engine.stored import (
     read_model,
     write_model_folder,
 )
+from mmref.engine.training_photos import TrainingPhotos
 from mmref.engine.vetting import trust_sources_of
 from mmref.engine.weights import load_exactly, start_from
 from mmref.engine.work_dir import claimed
@@ -63,6 +64,8 @@ class GroundingRunner(Runner):
     """Reads these further keys of a config: `data`, `device`, `init_model`, `schedule_epochs`."""
 
     _train_dataloader: Any
+    _val_dataloader: Any
+    _test_dataloader: Any
     _has_loaded: bool
     given_config: Config
     starts_from_a_model = False  # And is not resumed.
@@ -85,7 +88,7 @@ class GroundingRunner(Runner):
         return self.model.module if is_model_wrapper(self.model) else self.model
 
     @cached_property
-    def data_digest(self) -> int:
+    def data_digests(self) -> dict[str, int]:
         return resume.digest_data(self.train_dataloader.dataset)
 
     def setup_env(self, env_cfg: dict) -> None:
@@ -115,6 +118,7 @@ class GroundingRunner(Runner):
     def build_model(self, model: dict) -> nn.Module:
         trust_sources_of(model)
         self._read_start()
+        self.training_photos = TrainingPhotos.of(self.start.description if self.start else {})
         earlier = (self.start.description.get("model") if self.start else None) or {}
         self.model_config = inherit_learned(model, earlier)
         is_complete = earlier and (self.resumed or self._load_from)
@@ -197,16 +201,25 @@ class GroundingRunner(Runner):
                 f"A run with {type(loop).__name__} could not be resumed. Set train_cfg to "
                 "dict(type='ResumableTrainLoop', max_epochs=N)."
             )
+        self.training_photos = self.training_photos.including(records_of(loop.dataloader.dataset))
         return loop
 
     def build_val_loop(self, loop: Any) -> Any:
         try:
+            self._val_dataloader = self._without_training_photos(self._val_dataloader)
             loop = super().build_val_loop(loop)
         except MissingSplitError as error:
             self.logger.warning(f"Training without validation. {error}")
             return None
         loop.dataloader = SteadyLoader.like(loop.dataloader)
         return loop
+
+    def build_test_loop(self, loop: Any) -> Any:
+        self._test_dataloader = self._without_training_photos(self._test_dataloader)
+        return super().build_test_loop(loop)
+
+    def _without_training_photos(self, loader: Any) -> Any:
+        return self.training_photos.left_out_of(loader, self.cfg.get("keep_training_photos"))
 
     def train(self) -> nn.Module:
         work_dir = Path(self.work_dir)
@@ -266,6 +279,7 @@ class GroundingRunner(Runner):
             "model": self.model_config,
             "classes": self.train_dataloader.dataset.metainfo.get("classes", ()),
             "data": self.cfg.get("data"),
+            "training_photos": self.training_photos.packed(),
         }
         description = json.loads(json.dumps(description, default=str))
         for _, part in nested_dicts(description["model"]):

@@ -14,10 +14,12 @@ from mmengine.logging import print_log
 from mmengine.registry import DefaultScope
 from tqdm import tqdm
 
+from mmref.core.folder import Json
 from mmref.core.photos import read_record_photo
 from mmref.core.records import Record
 from mmref.datasets.detections import DetectionsFile
 from mmref.engine.config import complete_loaders
+from mmref.engine.training_photos import TrainingPhotos
 from mmref.inference.backend import Regions
 from mmref.inference.drawing import draw_answers, save_picture
 from mmref.inference.predictor import EncodedPhoto, Predictor, batches
@@ -115,16 +117,20 @@ def evaluate_config(
     config: Config,
     candidates: str = "det",
     show_dir: Path | None = None,
-    trained_on: object = None,
+    description: Json | None = None,
 ) -> dict:
     """`evaluate` on a config's test data.
 
     Args:
         candidates: "gt", "det" or a detections file.
-        trained_on: The `path` of the model's own data.
+        description: The model's, if it is to be scored without its training photos.
     """
     complete_loaders(config)
-    records = load_records(config.test_dataloader.dataset)
+    dataset = config.test_dataloader.dataset
+    records = load_records(dataset)
+    seen = TrainingPhotos() if description is None else TrainingPhotos.of(description)
+    kept, counts = seen.choose(records, dataset.get("split"), config.get("keep_training_photos"))
+    records = [records[place] for place in kept]
     with DefaultScope.overwrite_default_scope("mmdet"):
         evaluator = Evaluator(config.test_evaluator)
     source = candidate_source(candidates, records)
@@ -134,10 +140,10 @@ def evaluate_config(
     if config.get("model", {}).get("saw_test_photos"):
         figures["saw_test_photos"] = True
         _warn("This model's detector was trained on the test photos, which flatters its results.")
-    dataset = config.test_dataloader.dataset
-    is_own = trained_on and trained_on == dataset.get("path")
-    if is_own and not dataset.split and not any(record.split for record in records):
-        _warn("These figures include the training photos. --split val takes the held-out ones.")
+    figures |= counts
+    if not seen.is_known:
+        figures["training_photos_unknown"] = True
+        _warn("This model lists no training photos, and its data is not here. None is left out.")
     return figures
 
 
