@@ -5,11 +5,7 @@ _base_ = ["../_base_/runtime.py", "../_base_/expressions.py"]
 model = dict(
     type="Reranker",
     frame=dict(size=512, stretch=True),
-    text_encoder=dict(
-        type="OwlTextEncoder",
-        pretrained="google/owlvit-base-patch32",
-        revision="cbc355fb364588351c5d51c7f74465e8e7ec6f72",
-    ),
+    text_encoder=dict(type="OwlTextEncoder", pretrained="google/owlvit-base-patch32"),
     stage=dict(type="OwlStage", pool=64),
     head=dict(
         type="RerankHead",

@@ -1,6 +1,5 @@
 import json
 import re
-import shutil
 
 import pytest
 import safetensors.torch
@@ -142,17 +141,9 @@ def test_another_script_is_unknown(tuned, noise):
         model.ground(noise, "红杯")
 
 
-def test_the_towers_are_named_not_stored_and_can_come_from_a_folder(
-    towers, tuned, noise, tmp_path, monkeypatch
-):
+def test_the_towers_are_named_not_stored(tuned):
     stored = safetensors.torch.load_file(tuned / "model/model.safetensors")
     assert not [key for key in stored if _IN_A_TOWER.search(key)]
-    expected = mmref.load(tuned).ground(noise, "cup")
-    monkeypatch.setenv("MMREF_OWLVIT", str(tmp_path / "copy"))
-    with pytest.raises(MMRefError, match="MMREF_OWLVIT"):
-        mmref.load(tuned)
-    shutil.copytree(towers[0], tmp_path / "copy")
-    assert mmref.load(tuned).ground(noise, "cup") == expected
 
 
 def test_cached_pools_score_as_fresh_ones(run, tuned):

@@ -8,8 +8,12 @@ import torch.nn.functional as F
 from mmdet.registry import MODELS
 from torch import Tensor, nn
 
+from mmref.core import hub
 from mmref.core.errors import MMRefError, first_line
+from mmref.core.records import Record
 from mmref.models.layers.tower import Tower
+
+_FILE_SUFFIXES = (".safetensors", ".pth", ".bin")
 
 
 @MODELS.register_module()
@@ -19,9 +23,10 @@ class TimmTrunk(nn.Module):
     Args:
         name: An architecture of timm's, such as "dla34".
         pretrained: The weights that training starts from: a Hub name such as "timm/dla34.in1k",
-            or a local file.
+            or a local folder or file.
         options: Further arguments for `timm.create_model`, such as `img_size`.
         levels: Which of timm's levels to give for the strides, such as blocks of a transformer.
+        revision: Of `pretrained` on the Hub.
     """
 
     def __init__(
@@ -31,10 +36,11 @@ class TimmTrunk(nn.Module):
         strides: Sequence[int] = (4, 8, 16, 32),
         options: dict | None = None,
         levels: Sequence[int] | None = None,
+        revision: str | None = None,
     ) -> None:
         super().__init__()
         self.name, self.pretrained, self.strides = name, pretrained, list(strides)
-        self.options = dict(options or {})
+        self.options, self.revision = dict(options or {}), revision
         levels = levels or self._nearest_levels()
         # Asking only for these drops the layers behind them, which would get no gradient.
         self.options["out_indices"] = indices = sorted(set(levels))
@@ -59,15 +65,16 @@ class TimmTrunk(nn.Module):
     def init_weights(self) -> None:
         if self.pretrained is None:
             return
-        is_file = self.pretrained.endswith((".safetensors", ".pth", ".bin"))
-        source = {"file": self.pretrained} if is_file else {"hf_hub_id": self.pretrained, "url": ""}
+        file = self.pretrained
+        if not file.endswith(_FILE_SUFFIXES):
+            file = str(hub.weights_file(hub.fetch(file, self.revision, hub.WEIGHTS)))
         try:
+            source = {"file": file, "custom_load": False}
             trained = self._create(pretrained=True, pretrained_cfg_overlay=source)
-        except Exception as error:  # The Hub, the network and torch each raise their own kinds.
+        except Exception as error:  # timm, safetensors and torch each raise their own kinds.
             raise MMRefError(
                 f"Cannot load the weights {self.pretrained!r} into {self.name}: "
-                f"{first_line(error)} Connect to huggingface.co, set `pretrained` to a local "
-                "file, or train with --from-scratch."
+                f"{first_line(error)} Name weights of that architecture."
             ) from error
         self.network.load_state_dict(trained.state_dict())
 
@@ -87,7 +94,13 @@ class TimmTrunk(nn.Module):
 class FrozenTimmTrunk(TimmTrunk, Tower):
     """Never trained. A stored model holds the name `pretrained`, and loads the weights by it."""
 
-    learned_fields = ("pretrained",)  # What was trained on top fits only these weights.
+    learned_fields = ("pretrained", "revision")  # What was trained on top fits only these weights.
+
+    @staticmethod
+    def learn(config: dict, records: Sequence[Record]) -> dict:
+        if not (name := config.get("pretrained")) or name.endswith(_FILE_SUFFIXES):
+            return {}
+        return {"revision": hub.pinned_revision(name, config.get("revision"), hub.WEIGHTS)}
 
     def __init__(self, name: str, pretrained: str | None = None, **options: Any) -> None:
         super().__init__(name, pretrained, **options)

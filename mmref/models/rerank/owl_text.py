@@ -10,16 +10,18 @@ import torch.nn.functional as F
 from mmdet.registry import MODELS
 from torch import Tensor
 
+from mmref.core import hub
 from mmref.core.records import Record
 from mmref.core.subwords import Subwords
 from mmref.core.words import MAX_WORDS, Vocabulary, extend_vocabulary, pad_tokens
+from mmref.models.layers.pretrained import from_folder, load_network
 from mmref.models.layers.tower import Tower
-from mmref.models.rerank.owl_tower import fetch, load_owlvit
 from mmref.models.text.base import EncodedText, TextEncoder
 
 _MAX_TOKENS = 2 * MAX_WORDS
 _REMEMBERED_PHRASES = 1_000_000  # At 1 kB each; the three RefCOCO sets have fewer.
 _TOKENS_A_PASS = 96
+_PARTS = hub.CONFIG, hub.TOKENIZER, hub.SAFETENSORS
 
 Phrase = tuple[int, ...]
 # The empty phrase and the sentence (Q, 2, C); and each token, alone and in its pair (Q, 2, T, C).
@@ -67,11 +69,10 @@ class OwlTextEncoder(TextEncoder):
 
     @staticmethod
     def learn(config: dict, records: Sequence[Record]) -> dict:
+        if name := config.get("pretrained"):
+            return {"revision": hub.pinned_revision(name, config.get("revision"), *_PARTS)}
         texts = (text for record in records for text in record.texts)
-        known = config.get("vocabulary", ())
-        return (
-            {} if config.get("pretrained") else {"vocabulary": extend_vocabulary(known, texts, 1)}
-        )
+        return {"vocabulary": extend_vocabulary(config.get("vocabulary", ()), texts, 1)}
 
     def __init__(
         self,
@@ -81,8 +82,19 @@ class OwlTextEncoder(TextEncoder):
         vocabulary: Sequence[str] = (),
         phrases: bool = True,
     ) -> None:
+        from transformers import CLIPTokenizer, OwlViTConfig, OwlViTForObjectDetection
+
         super().__init__()
-        detector = load_owlvit(pretrained, revision, architecture)
+        if pretrained is None:
+            detector = OwlViTForObjectDetection(OwlViTConfig(**architecture or {}))
+            self.tokenizer, self.start, self.end = Vocabulary(vocabulary), 0, 0
+        else:
+            folder = hub.fetch(pretrained, revision, *_PARTS)
+            detector = load_network(OwlViTForObjectDetection, folder)
+            clip = from_folder(CLIPTokenizer, folder)
+            self.start, self.end = clip.bos_token_id, clip.eos_token_id
+            unmarked = json.loads(clip.backend_tokenizer.to_str()) | {"post_processor": None}
+            self.tokenizer = Subwords(json.dumps(unmarked), 0, _MAX_TOKENS, latin_only=True)
         self.name, self.reads_phrases = pretrained and f"{pretrained}@{revision}", phrases
         # The image side takes its half from here; in a list, it is not a part of this module.
         self.detector = [detector]
@@ -92,15 +104,6 @@ class OwlTextEncoder(TextEncoder):
         self.word_channels = self.sentence_channels = detector.config.text_config.hidden_size
         self.state_channels = 2 * self.word_channels
         self.remembered: dict[Phrase, Tensor] = {}
-        if pretrained is None:
-            self.tokenizer, self.start, self.end = Vocabulary(vocabulary), 0, 0
-        else:
-            from transformers import CLIPTokenizer
-
-            clip = fetch(CLIPTokenizer, pretrained, revision)
-            self.start, self.end = clip.bos_token_id, clip.eos_token_id
-            unmarked = json.loads(clip.backend_tokenizer.to_str()) | {"post_processor": None}
-            self.tokenizer = Subwords(json.dumps(unmarked), 0, _MAX_TOKENS, latin_only=True)
 
     def forward(self, tokens: Tensor, mask: Tensor) -> EncodedText:
         if self.training or not self.reads_phrases:

@@ -1,26 +1,18 @@
 """Any text encoder of the transformers library."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from mmdet.registry import MODELS
 from torch import Tensor
 
-from mmref.core.errors import MMRefError, first_line
+from mmref.core import hub
 from mmref.core.records import Record
 from mmref.core.subwords import Subwords
 from mmref.core.words import Vocabulary, extend_vocabulary
+from mmref.models.layers.pretrained import from_folder, load_network
 from mmref.models.text.base import EncodedText, TextEncoder
 
-
-def _fetch(loader: Any, name: str, **options: Any) -> Any:
-    try:
-        return loader.from_pretrained(name, trust_remote_code=False, **options)
-    except (OSError, ValueError) as error:
-        raise MMRefError(
-            f"Cannot load the text encoder {name!r}: {first_line(error)} Set its "
-            "`pretrained` to a Hub name or a local folder, or train with --from-scratch."
-        ) from error
+_PARTS = hub.CONFIG, hub.TOKENIZER, hub.WEIGHTS
 
 
 @MODELS.register_module()
@@ -30,7 +22,7 @@ class TransformerEncoder(TextEncoder):
     The architecture and the tokeniser are stored with the model, which then loads offline.
 
     Args:
-        pretrained: A Hub name or a local folder. It decides `architecture` and `subwords`.
+        pretrained, revision: A Hub name or a folder. It decides `architecture` and `subwords`.
         frozen: Whether its weights stay as they start.
         architecture: Arguments of `AutoConfig.for_model`.
         vocabulary: Stands in for `subwords` when nothing is pretrained; learned from the data.
@@ -48,7 +40,8 @@ class TransformerEncoder(TextEncoder):
         if name is None or config.get("vocabulary"):
             texts = (text for record in records for text in record.texts)
             return {"vocabulary": extend_vocabulary(config.get("vocabulary", ()), texts, 1)}
-        architecture, tokenizer = _fetch(AutoConfig, name), _fetch(AutoTokenizer, name)
+        folder = hub.fetch(name, config.get("revision"), *_PARTS)
+        architecture, tokenizer = (from_folder(x, folder) for x in (AutoConfig, AutoTokenizer))
         positions = getattr(architecture, "max_position_embeddings", tokenizer.model_max_length)
         subwords = {
             "definition": tokenizer.backend_tokenizer.to_str(),
@@ -64,11 +57,12 @@ class TransformerEncoder(TextEncoder):
         architecture: dict | None = None,
         subwords: dict | None = None,
         vocabulary: Sequence[str] = (),
+        revision: str | None = None,
     ) -> None:
         from transformers import AutoConfig, AutoModelForTextEncoding
 
         super().__init__()
-        self.pretrained, self.frozen = pretrained, frozen
+        self.pretrained, self.revision, self.frozen = pretrained, revision, frozen
         # These two can name code to fetch, and a stored model may come from anyone.
         settings = {
             key: value
@@ -90,7 +84,8 @@ class TransformerEncoder(TextEncoder):
 
     def init_weights(self) -> None:
         if self.pretrained is not None:
-            trained = _fetch(type(self.network), self.pretrained).state_dict()
+            folder = hub.fetch(self.pretrained, self.revision, *_PARTS)
+            trained = load_network(type(self.network), folder, unused="pooler.").state_dict()
             self.network.load_state_dict({key: trained[key] for key in self.network.state_dict()})
 
     def train(self, mode: bool = True) -> "TransformerEncoder":
