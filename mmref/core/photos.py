@@ -7,25 +7,22 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeAlias
+from typing import IO, TypeAlias
 
 import numpy as np
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
+from mmref.core.bit_depth import has_deep_colour, to_eight_bits, with_low_bytes
 from mmref.core.errors import MMRefError
 from mmref.core.files import StrPath
+from mmref.core.photo_formats import HEIF_SIGNATURE, RAW_SUFFIXES, readable_formats
 from mmref.core.records import Record
 
 PhotoLike: TypeAlias = StrPath | bytes | Image.Image | np.ndarray
 
 MAX_PIXELS = 150_000_000
 MAX_PHOTO_BYTES = 1024**3  # Some decoders read the whole file before its header.
-PHOTO_SUFFIXES = frozenset(
-    {".jpg", ".jpeg", ".png", ".webp", ".gif", ".bmp", ".tif", ".tiff", ".avif", ".ppm", ".pgm"}
-)
 
-# Pillow opens more, but hands some of them (EPS) to outside programs.
-_FORMATS = ("JPEG", "PNG", "GIF", "BMP", "PPM", "WEBP", "TIFF", "AVIF")
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -36,6 +33,7 @@ _UPRIGHT = {
     8: Image.Transpose.ROTATE_90,
 }
 _SIDEWAYS = (5, 6, 7, 8)
+_SUBFILE_TYPE = ExifTags.Base.NewSubfileType  # 1 marks a reduced copy of another image.
 # What Pillow's decoders raise on damaged bytes.
 _DAMAGE = (OSError, ValueError, SyntaxError, EOFError, RuntimeError, TypeError, struct.error)
 
@@ -50,9 +48,15 @@ def read_photo(source: PhotoLike) -> Image.Image:
     if isinstance(source, Image.Image):
         with _refusing(getattr(source, "filename", "") or "given as an image"):
             _check_size(source.size)
-            return _as_viewed(source)
+            return _as_viewed(source, _orientation(source))
     with _opened(source) as image:
-        photo = _as_viewed(image)
+        orientation, file = _orientation(image), image.fp
+        pixels: Image.Image = image
+        if file and has_deep_colour(image):
+            pixels = with_low_bytes(image.copy(), Image.open(file, formats=readable_formats()))
+        photo = _as_viewed(pixels, orientation)
+        if photo is image:  # Plain pixels, which need neither the file nor its decoder again.
+            photo = image.copy()
     photo.info.clear()
     return photo
 
@@ -85,21 +89,48 @@ def photo_size(source: StrPath | bytes) -> tuple[int, int]:
 
 
 @contextmanager
-def _opened(source: StrPath | bytes) -> Iterator[Image.Image]:
+def _opened(source: StrPath | bytes) -> Iterator[ImageFile.ImageFile]:
     if not isinstance(source, str | os.PathLike | bytes):
         raise MMRefError(
             f"A photo is a path, bytes, a PIL image or an RGB array, not {type(source).__name__}."
         )
+    name = "given as bytes" if isinstance(source, bytes) else os.fspath(source)
     with (
-        _refusing("given as bytes" if isinstance(source, bytes) else os.fspath(source)),
+        _refusing(name),
         io.BytesIO(source) if isinstance(source, bytes) else Path(source).open("rb") as file,
     ):
         size = len(source) if isinstance(source, bytes) else os.fstat(file.fileno()).st_size
         if size > MAX_PHOTO_BYTES:
             raise ValueError(f"it has {size:,} bytes, and the limit is {MAX_PHOTO_BYTES:,}")
-        image = Image.open(file, formats=_FORMATS)
+        image = _identify(file, name)
         _check_size(image.size)
         yield image
+
+
+def _identify(file: IO[bytes], name: str) -> ImageFile.ImageFile:
+    is_raw = Path(name).suffix.lower() in RAW_SUFFIXES
+    try:
+        image = Image.open(file, formats=readable_formats())
+    except UnidentifiedImageError as error:
+        if not is_raw:
+            raise _unknown_format(file, name) from error
+    else:
+        # Most RAW files are TIFFs, of which Pillow would give the thumbnail.
+        if image.format != "TIFF" or not (is_raw or image.getexif().get(_SUBFILE_TYPE) == 1):
+            return image
+    raise MMRefError(f"The photo {name} is a camera's RAW file. Export it as JPEG or TIFF.")
+
+
+def _unknown_format(file: IO[bytes], name: str) -> MMRefError:
+    file.seek(0)
+    if HEIF_SIGNATURE.match(file.read(12)):
+        if "HEIF" in readable_formats():
+            return MMRefError(f"Cannot read the photo {name}: its HEIC is damaged. Copy it again.")
+        return MMRefError(f"The photo {name} is HEIC, which needs: pip install pillow-heif")
+    return MMRefError(
+        f"The photo {name} is not in a format that can be read. "
+        f"Use one of {', '.join(readable_formats())}."
+    )
 
 
 @contextmanager
@@ -112,11 +143,8 @@ def _refusing(name: str) -> Iterator[None]:
         raise MMRefError(
             f"The photo {name} is past the limit of {MAX_PIXELS:,} pixels. Reduce it."
         ) from error
-    except UnidentifiedImageError as error:
-        raise MMRefError(
-            f"The photo {name} is not in a format that can be read. "
-            f"Use one of {', '.join(_FORMATS)}."
-        ) from error
+    except MMRefError:
+        raise
     except _DAMAGE as error:
         cause = getattr(error, "strerror", None) or error
         raise MMRefError(f"Cannot read the photo {name}: {cause}. Use a whole photo.") from error
@@ -150,8 +178,8 @@ def _orientation(image: Image.Image) -> int:
         return 1  # Viewers show a photo whose EXIF is damaged as it is stored.
 
 
-def _as_viewed(image: Image.Image) -> Image.Image:
-    turn = _UPRIGHT.get(_orientation(image))
+def _as_viewed(image: Image.Image, orientation: int) -> Image.Image:
+    turn = _UPRIGHT.get(orientation)
     image.load()
     photo = _to_rgb(image)
     if turn is not None:
@@ -165,8 +193,9 @@ def _to_rgb(image: Image.Image) -> Image.Image:
         raise ValueError("its pixels are floating-point, so white has no fixed value")
     if image.mode.startswith("I"):
         levels = np.asarray(image)
-        grey = (levels.clip(0, 65535) >> 8).astype(np.uint8)
-        grey[levels == image.info.get("transparency", -1)] = 255
+        is_clear = levels == image.info.get("transparency", -1)
+        grey = to_eight_bits(np.where(is_clear, 0, levels))
+        grey[is_clear] = 255
         return Image.fromarray(grey).convert("RGB")
     if image.has_transparency_data:
         layer = image.convert("RGBA")

@@ -12,7 +12,8 @@ from PIL import Image
 from starlette.datastructures import FormData, UploadFile
 
 from mmref.core.errors import MMRefError
-from mmref.core.photos import PHOTO_SUFFIXES, photo_size
+from mmref.core.photo_formats import PHOTO_SUFFIXES
+from mmref.core.photos import photo_size
 from mmref.datasets.readers.table import format_table
 from mmref.datasets.validation import clip_box
 from mmref.serve.fields import as_text, parse_json

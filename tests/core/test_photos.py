@@ -2,10 +2,13 @@ import io
 import struct
 import zlib
 
+import cv2
 import numpy as np
+import pillow_heif
 import pytest
 from PIL import Image, ImageOps
 
+import mmref
 from mmref import MMRefError
 from mmref.core.photos import photo_size, read_photo
 
@@ -147,3 +150,60 @@ def test_a_truncated_photo_has_a_size_but_is_refused(tmp_path, suffix):
 def test_what_is_not_a_photo_is_not_guessed_at(source):
     with pytest.raises(MMRefError, match="photo"):
         read_photo(source)
+
+
+@pytest.mark.parametrize("suffix", [".jpg", ".png", ".webp", ".gif", ".tif", ".avif", ".bmp"])
+def test_a_photo_outlives_its_file_and_can_be_read_again(tmp_path, scene, suffix):
+    path = saved(scene, tmp_path / f"photo{suffix}")
+    photo = read_photo(path)
+    path.unlink()
+    assert type(photo) is Image.Image
+    assert difference(read_photo(photo).resize(scene.size), scene) < 5
+
+
+def test_heic_is_read_upright(tmp_path, scene):
+    exif, path = Image.Exif(), tmp_path / "phone.HEIC"
+    exif[0x0112] = 6
+    stored = pillow_heif.from_bytes("RGB", scene.size, scene.tobytes())
+    stored.save(path, quality=-1, chroma=444, exif=exif.tobytes())
+    assert photo_size(path) == (32, 48)
+    assert difference(read_photo(path.read_bytes()), np.rot90(scene, -1)) < 2
+    path.write_bytes(path.read_bytes()[:24])
+    with pytest.raises(MMRefError, match=r"phone\.HEIC.*damaged"):
+        read_photo(path)
+
+
+def test_a_raw_files_thumbnail_is_not_taken_for_the_photo(tmp_path, scene):
+    by_name = saved(scene, tmp_path / "a.CR2", format="TIFF")
+    by_tag = saved(scene, tmp_path / "b.tif", tiffinfo={254: 1}).read_bytes()
+    for source in (by_name, by_tag):
+        with pytest.raises(MMRefError, match="RAW"):
+            read_photo(source)
+
+
+@pytest.mark.parametrize("bits", [8, 10, 12, 14, 16])
+@pytest.mark.parametrize("channels", [1, 3, 4])
+@pytest.mark.parametrize(
+    ("suffix", "options"),
+    [(".png", []), *((".tif", [cv2.IMWRITE_TIFF_COMPRESSION, kind]) for kind in (1, 5))],
+)
+def test_any_depth_in_a_16_bit_file_gives_the_8_bit_photo(
+    tmp_path, bits, channels, suffix, options
+):
+    random = np.random.default_rng(0)
+    expected = random.integers(256, size=(9, 7, min(channels, 3)))
+    levels = (expected << bits - 8) + random.integers(2 ** (bits - 8), size=expected.shape)
+    stored = np.dstack([levels[..., ::-1], np.full((9, 7, channels // 4), 65535)])
+    cv2.imwrite(str(tmp_path / f"deep{suffix}"), stored.astype(np.uint16), options)
+    assert difference(read_photo(tmp_path / f"deep{suffix}"), expected) == 0
+
+
+def test_a_dark_photo_that_was_scaled_to_16_bits_stays_dark():
+    assert difference(read_photo(Image.fromarray(np.full((2, 2), 9 * 257, np.uint16))), 9) == 0
+
+
+def test_the_sample_photos_come_with_the_package():
+    assert photo_size(mmref.sample("coffee")) == (600, 400)
+    assert photo_size(mmref.sample("astronaut")) == (512, 512)
+    with pytest.raises(MMRefError, match="coffee, astronaut"):
+        mmref.sample("tea")
