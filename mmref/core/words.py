@@ -1,5 +1,6 @@
 """Expressions to words, and words to token ids."""
 
+import re
 import reprlib
 import unicodedata
 from collections import Counter
@@ -33,6 +34,21 @@ class _Spacing(dict[int, str]):
 
 
 _SPACING = _Spacing()
+# Letters and marks that show nothing, such as variation selectors. Format characters are the rest.
+_BLANK = re.compile(
+    r"[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]"
+)
+
+
+def _visible(text: str) -> str:
+    """Without soft hyphens, zero-width spaces and the like, which pasted text carries unseen."""
+    if text.isascii():
+        return text
+    return "".join(x for x in _BLANK.sub("", text) if unicodedata.category(x) != "Cf")
+
+
+def _words(text: str) -> list[str]:
+    return unicodedata.normalize("NFKC", text).casefold().translate(_SPACING).split()
 
 
 def split_words(text: str) -> list[str]:
@@ -41,7 +57,7 @@ def split_words(text: str) -> list[str]:
         raise MMRefError(f"An expression must be a string, not {reprlib.repr(text)}.")
     if len(text) > MAX_CHARACTERS:
         raise _too_long(text, f"{len(text):,} characters", MAX_CHARACTERS)
-    words = unicodedata.normalize("NFKC", text).casefold().translate(_SPACING).split()
+    words = _words(_visible(text))
     if not words:
         raise MMRefError(
             f"The expression {text!r} has no words. Describe the object, as in 'the left cup'."
@@ -98,14 +114,23 @@ class Vocabulary:
         return self.FIRST_WORD + len(self.ids)
 
     def encode(self, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
-        rows = [[self.ids.get(word, self.UNKNOWN) for word in split_words(text)] for text in texts]
+        rows = [[self.ids.get(word, self.UNKNOWN) for word in self.pieces(text)] for text in texts]
         return pad_tokens(rows, self.PADDING)
 
     def pieces(self, text: str) -> list[str]:
-        return split_words(text)
+        words = split_words(text)
+        if text == _visible(text):
+            return words
+        parted = [word for run in text.split() for word in self._known_reading(run)]
+        return parted if 0 < len(parted) <= MAX_WORDS else words
+
+    def _known_reading(self, run: str) -> list[str]:
+        """A stored vocabulary may hold only the parts on either side of an invisible character."""
+        readings = _words(_visible(run)), _words(run)
+        return next((x for x in readings if all(word in self.ids for word in x)), readings[0])
 
     def unknown_words(self, text: str) -> list[str]:
-        return [word for word in split_words(text) if word not in self.ids]
+        return [word for word in self.pieces(text) if word not in self.ids]
 
     def describe(self) -> dict:
         return {"words": list(self.ids)}

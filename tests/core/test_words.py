@@ -87,3 +87,18 @@ def test_both_tokenisers_give_each_text_its_own_words(rows):
         for row, text, own, is_real in zip(rows, texts, tokens, mask, strict=True):
             assert own[is_real].tolist() == [ids.get(word, 1) for word in row]
             assert tokenizer.unknown_words(text) == [word for word in row if word not in known]
+
+
+def test_invisible_characters_change_no_word():
+    formats = [x for x in map(chr, range(0x110000)) if unicodedata.category(x) == "Cf"]
+    vocabulary = Vocabulary(["the", "right", "café", "ri", "ght"])
+    for mark in [*formats, "\u034f", "\ufe0f", "\u3164", "\U000e0100"]:
+        text = f"{mark}the {mark} ri{mark}ght cafe{mark}\u0301"
+        assert split_words(text) == ["the", "right", "café"]
+        assert vocabulary.encode([text])[0].tolist() == [[2, 3, 4]]
+
+
+def test_a_vocabulary_that_holds_only_the_parts_of_a_word_still_knows_it():
+    vocabulary = Vocabulary(["kaffee", "tasse"])
+    assert vocabulary.encode(["rote Kaffee\xadtasse"])[0].tolist() == [[1, 2, 3]]
+    assert vocabulary.unknown_words("ro\xadte Kaffee\xadtasse") == ["rote"]
