@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -12,6 +13,8 @@ import mmref
 from mmref.engine.config import load_config
 from mmref.inference.backend import Regions
 from mmref.inference.benchmark import sample_photo
+from mmref.inference.exports.cpus import cpu_allowance
+from mmref.inference.exports.runtimes import import_onnxruntime
 from mmref.inference.exports.writing import export_model
 from mmref.inference.loading import fast_predictor
 from mmref.inference.reference import random_model
@@ -78,7 +81,8 @@ def test_an_export_holds_no_path_of_this_machine(exported):
 def test_an_export_runs_with_numpy_pillow_and_onnxruntime_alone(exported, model, scene, tmp_path):
     script = (
         "import sys; sys.modules.update(dict.fromkeys("
-        "'torch mmdet mmengine mmcv cv2 openvino onnx rich tqdm pyarrow matplotlib'.split()));"
+        "'torch mmdet mmengine mmcv cv2 openvino onnx rich tqdm pyarrow matplotlib "
+        "pillow_heif'.split()));"
         "from mmref.cli.main import main; sys.exit(main())"
     )
     arguments = [
@@ -95,6 +99,44 @@ def test_an_export_runs_with_numpy_pillow_and_onnxruntime_alone(exported, model,
     assert json.loads(output)[0]["box"] == pytest.approx(
         model.ground(scene, TEXTS[1])[0].box, abs=0.01
     )
+    arguments[1] = tmp_path / "phone.heic"
+    arguments[1].write_bytes(b"\0\0\0\x18ftypheic\0\0\0\0mif1heic")
+    refused = subprocess.run([sys.executable, "-c", script, *arguments], capture_output=True)
+    assert refused.stderr.strip().endswith(b"pip install pillow-heif")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the affinity of threads")
+def test_an_export_stays_on_the_cpus_that_it_is_allowed(exported, scene):
+    cpu = min(os.sched_getaffinity(0))
+    script = (
+        f"import os, sys, mmref; os.sched_setaffinity(0, [{cpu}]);"
+        "models = [mmref.load(sys.argv[1], exact=x, device='cpu') for x in (True, False)];"
+        "[model.ground(sys.argv[2], 'shape') for model in models];"
+        "tasks = map(int, os.listdir('/proc/self/task'));"
+        "print(set().union(*map(os.sched_getaffinity, tasks)))"
+    )
+    output = subprocess.check_output([sys.executable, "-c", script, exported, scene], text=True)
+    assert output == f"{{{cpu}}}\n"
+
+
+@pytest.mark.parametrize(("quota", "allowed"), [("150000 100000", 2), ("max 100000", None)])
+def test_a_containers_quota_bounds_the_threads(quota, allowed, tmp_path, monkeypatch):
+    (tmp_path / "cpu.max").write_text(quota)
+    monkeypatch.setattr("mmref.inference.exports.cpus._QUOTA", tmp_path / "cpu.max")
+    monkeypatch.setattr(os, "cpu_count", lambda: 8)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(8), raising=False)
+    assert cpu_allowance() == allowed
+
+
+@pytest.mark.filterwarnings("ignore:Specified provider")
+def test_a_gpu_that_fails_to_start_is_an_error_if_it_was_asked_for(exported, monkeypatch):
+    runtime = import_onnxruntime()
+    if "CUDAExecutionProvider" in runtime.get_available_providers():
+        pytest.skip("CUDA may start here")
+    monkeypatch.setattr(runtime, "get_available_providers", lambda: ["CUDAExecutionProvider"])
+    with pytest.raises(mmref.MMRefError, match="could not start the device 'cuda'"):
+        mmref.load(exported, device="cuda")
+    assert mmref.load(exported).backend.name == "OpenVINO"
 
 
 def test_openvino_is_imported_without_its_telemetry(exported):

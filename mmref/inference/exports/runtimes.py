@@ -13,6 +13,7 @@ from typing import Protocol
 import numpy as np
 
 from mmref.core.errors import MMRefError
+from mmref.inference.exports.cpus import cpu_allowance
 
 Arrays = dict[str, np.ndarray]
 
@@ -78,7 +79,8 @@ class OnnxRuntimeGraph:
         _check_is_self_contained(path)
         onnxruntime = import_onnxruntime()
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = threads or 0
+        # Left to choose, it pins a thread to each of the machine's cores, allowed or not.
+        options.intra_op_num_threads = threads or cpu_allowance() or 0
         options.log_severity_level = 3
         # Each graph has its own threads, which would spin while the next graph runs.
         options.add_session_config_entry("session.force_spinning_stop", "1")
@@ -100,7 +102,15 @@ class OnnxRuntimeGraph:
             raise _unreadable(path, self.runtime, error) from error
         self.inputs = [entry.name for entry in self.session.get_inputs()]
         self.outputs = [entry.name for entry in self.session.get_outputs()]
-        self.is_on_cpu = len(providers) == 1
+        # When CUDA fails to load, or fails later, ONNX Runtime goes on with the CPU.
+        self.is_on_cpu = "CUDAExecutionProvider" not in self.session.get_providers()
+        if kind == "cuda":
+            if self.is_on_cpu:
+                raise MMRefError(
+                    f"ONNX Runtime could not start the device {device!r}. Check that the GPU is "
+                    "there, with the CUDA and cuDNN that onnxruntime-gpu needs, or use 'cpu'."
+                )
+            self.session.disable_fallback()
 
     def __call__(self, inputs: Arrays) -> Arrays:
         values = self.session.run(None, {name: inputs[name] for name in self.inputs})
@@ -112,6 +122,7 @@ class OpenVinoGraph:
 
     def __init__(self, path: Path, threads: int | None = None) -> None:
         _check_is_self_contained(path)
+        threads = threads or cpu_allowance()
         settings = {"INFERENCE_NUM_THREADS": threads} if threads else {}
         try:
             self.compiled = import_openvino().Core().compile_model(path, "CPU", settings)
