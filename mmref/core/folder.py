@@ -22,8 +22,24 @@ Json = dict[str, Any]
 def locate(model: StrPath | None) -> Path:
     """Where a model is: one that comes with mmref, by its name, or else the path as given."""
     bundled = {path.name: path for path in (Path(__file__).parents[1] / "weights").glob("*/")}
-    name = READY_MADE if model is None else model
-    return bundled[name] if isinstance(name, str) and name in bundled else Path(name)
+    if model is None:
+        return bundled[READY_MADE]
+    if not isinstance(model, str) or model not in bundled:
+        return Path(model)
+    if model_files(Path(model)) and not Path(model).samefile(bundled[model]):
+        raise MMRefError(
+            f"{model!r} names both a model in this folder and one that comes with mmref. "
+            f"Write ./{model} for yours, or {bundled[model]} for mmref's."
+        )
+    return bundled[model]
+
+
+def model_files(path: Path) -> list[Path]:
+    """What is read of a checkpoint, a model folder, a work directory or an export."""
+    if path.is_file():
+        return [path]
+    patterns = (CONFIG_FILE, WEIGHTS_FILE, f"model/{CONFIG_FILE}", f"model/{WEIGHTS_FILE}")
+    return sorted(file for name in (*patterns, "*.onnx", "*.pth") for file in path.glob(name))
 
 
 def nested_dicts(node: object, path: tuple = ()) -> Iterator[tuple[tuple, Json]]:

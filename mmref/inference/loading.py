@@ -1,11 +1,13 @@
 """`mmref.load`. torch is imported only for models that need it."""
 
+from functools import lru_cache, partial
+from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mmref.core.errors import MMRefError
 from mmref.core.files import StrPath
-from mmref.core.folder import CONFIG_FILE, Json, locate, read_description
+from mmref.core.folder import CONFIG_FILE, Json, locate, model_files, read_description
 from mmref.inference.exports.backend import OnnxBackend
 from mmref.inference.predictor import Predictor
 
@@ -31,16 +33,41 @@ def load(
             On a GPU, this turns TF32 off for the whole process.
         threads: CPU threads to compute with. torch has one setting for the whole process.
     """
-    if model is not None and (description := exported_description(model)):
-        return Predictor(OnnxBackend(Path(model), description["export"], device, exact, threads))
-    return fast_predictor(build_grounder(open_model(model)), device, exact, threads)
+    if threads is not None and not (isinstance(threads, Integral) and threads >= 0):
+        raise MMRefError(f"threads must be a whole number of at least 1, not {threads!r}.")
+    device = None if device is None else str(device)
+    if description := exported_description(model):
+        source = locate(model).resolve()
+        predictor = Predictor(OnnxBackend(source, description["export"], device, exact, threads))
+    else:
+        stored = open_model(model)
+        source = stored.source.resolve()
+        predictor = fast_predictor(build_grounder(stored), device, exact, threads)
+    predictor.reload = partial(_reload, source, _stamp(source), device, exact, threads)
+    return predictor
+
+
+def _stamp(source: Path) -> tuple:
+    return tuple((x.name, x.stat().st_size, x.stat().st_mtime_ns) for x in model_files(source))
+
+
+@lru_cache(maxsize=1)  # A pool sends the model again with every task.
+def _reload(
+    source: Path, stamp: tuple, device: str | None, exact: bool, threads: int | None
+) -> Predictor:
+    if _stamp(source) != stamp:
+        raise MMRefError(
+            f"A pickled model is read again from {source}, which has changed or gone since it was "
+            "loaded. Call mmref.load in this process."
+        )
+    return load(source, device=device, exact=exact, threads=threads)
 
 
 def exported_description(model: StrPath | None) -> Json | None:
     """The description of `model`, if it is an export."""
-    if model is None or not Path(model, CONFIG_FILE).is_file():
+    if model is None or not (locate(model) / CONFIG_FILE).is_file():
         return None
-    description = read_description(Path(model))
+    description = read_description(locate(model))
     return description if "export" in description else None
 
 

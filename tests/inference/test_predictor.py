@@ -1,5 +1,8 @@
 import itertools
+import multiprocessing
+import pickle
 import shutil
+from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 import pytest
@@ -8,6 +11,7 @@ from PIL import ExifTags, Image
 
 import mmref
 from mmref import MMRefError
+from mmref.core.folder import locate
 from mmref.core.geometry import box_iou
 from mmref.inference.backend import Regions
 from mmref.inference.cuda import Replayed
@@ -54,6 +58,76 @@ def test_unknown_words_are_listed_and_a_text_of_nothing_else_is_refused(model, s
         model.ground(scene, "красный круг")
 
 
+def test_a_text_with_no_known_word_does_not_cost_the_others_their_answers(model, scene):
+    known, unknown = model.ground(scene, [TEXTS[0], "красный круг"], top_k=2)
+    assert known.box == pytest.approx(model.ground(scene, TEXTS[0])[0].box, abs=1e-2)
+    assert (unknown.box, unknown.score, unknown.others) == (None, 0, ())
+    assert unknown.unknown_words == ("красный", "круг")
+    assert model.explain(scene, [TEXTS[0], "круг"])[1].heat is None
+    assert model.ground(scene, model.encode_texts("круг", allow_unknown=True))[0].box
+    with pytest.raises(MMRefError, match="none of the words"):
+        model.ground(scene, ["круг", "zebra"])
+
+
+def test_a_batch_takes_one_photo_a_stack_and_encoded_photos(model, scene):
+    image, encoded = Image.open(scene), model.encode(scene)
+    array, expected = np.array(image), boxes(model.ground(scene, TEXTS))
+    singles = [scene, str(scene), scene.read_bytes(), image, array, encoded]
+    for photos, count in [*((x, 1) for x in singles), (singles, 6), (np.stack([array] * 2), 2)]:
+        found = np.array(list(map(boxes, model.ground_batch(photos, TEXTS))))
+        assert found == pytest.approx(np.stack([expected] * count), abs=1e-2)
+        assert len(model.encode_batch(photos)) == count
+
+
+def test_a_failure_in_a_batch_comes_after_the_answers_before_it(model, scene):
+    def camera():
+        yield from [scene] * 3
+        raise OSError("unplugged")
+
+    for photos, cause in ([scene] * 3 + ["gone.jpg"], "position 3.*gone.jpg"), (camera(), "unpl"):
+        answers = model.ground_batch(photos, TEXTS)
+        assert len(list(itertools.islice(answers, 3))) == 3
+        with pytest.raises((MMRefError, OSError), match=cause):
+            next(answers)
+
+
+def test_a_model_and_an_export_answer_in_a_spawned_process(trained, exported, scene, monkeypatch):
+    monkeypatch.chdir(exported.parent)
+    models = [mmref.load(trained, device="cpu"), mmref.load(exported.name, exact=True)]
+    monkeypatch.chdir(trained)
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        for model in models:
+            found = boxes(pool.submit(model.ground, scene, TEXTS).result())
+            assert found == pytest.approx(boxes(model.ground(scene, TEXTS)), abs=0.5)
+
+
+def test_a_pickled_model_is_never_swapped_for_another(trained, scene, tmp_path):
+    model = mmref.load(shutil.copytree(trained / "model", tmp_path / "model"), device="cpu")
+    pickled = pickle.dumps(model)
+    with (tmp_path / "model/config.json").open("a") as file:
+        file.write("\n")
+    with pytest.raises(MMRefError, match="changed"):
+        pickle.loads(pickled)
+    with pytest.raises(MMRefError, match="stays in its process"):
+        pickle.dumps(model.encode(scene))
+
+
+def test_a_model_named_like_a_bundled_one_is_not_passed_over(
+    trained, exported, tmp_path, monkeypatch
+):
+    bundled = locate("realtime")
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "realtime").mkdir()
+    assert locate("realtime") == bundled
+    shutil.copytree(trained / "model", "realtime/model")
+    shutil.copytree(exported, "ready-made")
+    for name in ("realtime", "ready-made"):
+        with pytest.raises(MMRefError, match=f"Write ./{name} for yours, or .*weights.{name} for"):
+            mmref.load(name)
+        assert mmref.load(f"./{name}", exact=True).backend.frame.size == 128
+    assert locate(None) == bundled.with_name("ready-made")
+
+
 def test_a_blank_photo_scores_low(model, scene):
     blank = Image.new("RGB", (128, 128), (40, 40, 40))
     assert model.ground(blank, TEXTS[0])[0].score < 0.3 < model.ground(scene, TEXTS[0])[0].score
@@ -95,6 +169,12 @@ def test_misuse_is_named(model, trained, scene):
         model.encode(scene, Regions(np.zeros((1, 4)), ["cup"]))
     with pytest.raises(MMRefError, match="limit"):
         model.ground(scene, TEXTS[:1] * (MAX_EXPRESSIONS + 1))
+    for name, value in [("top_k", 2.0), ("top_k", "2"), ("top_k", None), ("min_score", "0.5")]:
+        for call in (model.ground, model.ground_batch):
+            with pytest.raises(MMRefError, match=name):
+                call(scene, TEXTS, **{name: value})
+    with pytest.raises(MMRefError, match="threads"):
+        mmref.load(trained, threads=2.0)
     with pytest.raises(MMRefError, match="not available"):
         mmref.load(trained, device="cuda:99")
 

@@ -61,6 +61,13 @@ def test_a_kept_photo_is_not_encoded_again(client, model, png, monkeypatch):
     assert answer["heat_box"] == [0, 0, SIDE, SIDE]
 
 
+def test_a_text_with_no_known_word_gets_no_box_beside_the_others(client, png):
+    fields = {"text": ["zebra", TEXTS[0]], "heat": True}
+    unknown, known = client.post("/ground", files={"photo": png}, data=fields).json()
+    assert unknown.items() >= {"box": None, "heat": None, "unknown_words": ["zebra"]}.items()
+    assert known["box"] and known["heat"]
+
+
 def test_bad_fields_get_a_reason(client, png):
     for fields, cause in [
         ({}, "'text' is missing"),
