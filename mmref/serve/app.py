@@ -16,7 +16,7 @@ from fastapi.staticfiles import StaticFiles
 from fastapi_offline import FastAPIOffline
 from starlette.requests import ClientDisconnect
 
-from mmref import __version__
+from mmref import __version__, sample
 from mmref.core.errors import MMRefError
 from mmref.serve import schemas
 from mmref.serve.corrections import write_corrections
@@ -109,6 +109,10 @@ def build_app(service: Service, worker: Worker, name: str, limits: Limits) -> Fa
     @app.get("/", include_in_schema=False)
     async def page() -> Response:
         return FileResponse(PAGE / "index.html")
+
+    @app.get("/samples/{name}.jpg", include_in_schema=False)
+    async def sample_photo(name: str) -> Response:
+        return FileResponse(sample(name))
 
     app.mount("/page", StaticFiles(directory=PAGE))
     return app

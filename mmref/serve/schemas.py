@@ -23,7 +23,7 @@ from mmref.core.errors import MMRefError
 from mmref.core.words import split_words
 from mmref.serve.limits import MAX_EXPRESSIONS, MAX_TOP_K
 
-HOW_TO_UPLOAD = "Send the file itself, as in curl -F photo=@table.jpg"
+HOW_TO_UPLOAD = "Send the file itself, as in curl -F photo=@FILE"
 Schema = TypeVar("Schema", bound=BaseModel)
 
 
@@ -110,7 +110,7 @@ class Candidate(BaseModel):
 
 class Answer(BaseModel):
     text: str
-    box: Box | None = Field(description="Null if nothing scores `min_score`.")
+    box: Box | None = Field(description="Null under `min_score`, or if no word is known.")
     score: float
     others: list[Candidate] = Field([], description="With `top_k`.")
     unknown_words: list[str] = Field([], description="If the model never saw some of the words.")

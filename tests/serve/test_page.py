@@ -230,3 +230,12 @@ def test_the_docs_answer_with_no_outside_assets(visit, client, scene):
     with page.expect_response("**/ground") as arrival:
         page.get_by_role("button", name="Execute").click()
     assert arrival.value.json()[0]["text"] == "the left cup"
+
+
+def test_an_empty_page_offers_the_sample_photos(visit, client):
+    page = visit(client)
+    page.get_by_role("button", name="A cup of coffee").click()
+    expect(page.locator("#stage img")).to_have_js_property("naturalWidth", 600)
+    ask(page, "the red shape")
+    expect(page.locator("#box")).to_be_visible()
+    expect(page.locator("#samples")).to_be_hidden()

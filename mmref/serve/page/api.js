@@ -27,6 +27,10 @@ export async function health() {
   return (await fetch("health")).json();
 }
 
+export async function sample(address) {
+  return new File([await (await fetch(address)).blob()], address.split("/").at(-1));
+}
+
 /** Have the server encode `photo`. Gives its id and size, and a preview that any browser shows. */
 export async function upload(photo) {
   const form = new FormData();

@@ -170,6 +170,10 @@ $("#problem button").onclick = () => complain("");
 for (const button of document.querySelectorAll(".choose")) {
   button.onclick = () => $("#files").click();
 }
+for (const button of $("#samples").querySelectorAll("button")) {
+  const { src } = $("img", button);
+  button.onclick = () => api.sample(src).then((file) => add([file]), (x) => complain(x.message));
+}
 $("#files").onchange = ({ target }) => {
   add(target.files);
   target.value = "";
