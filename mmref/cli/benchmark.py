@@ -76,9 +76,10 @@ def format_report(figures: dict) -> str:
             for name, times in figures["ms"].items()
         ),
         f"First call: {figures['first_call_ms']:.0f} ms. In batches: "
-        f"{figures['photos_per_second_in_batches']:.1f} photos a second. "
-        f"Peak memory: {figures['peak_memory_mb']:,.0f} MB.",
+        f"{figures['photos_per_second_in_batches']:.1f} photos a second.",
     ]
+    if figures["peak_memory_mb"] is not None:
+        lines[-1] += f" Peak memory: {figures['peak_memory_mb']:,.0f} MB."
     if "speedup" in figures:
         lines.append(f"{figures['speedup']:.2f} times as fast as the plain reference.")
     return "\n".join(lines)

@@ -2,6 +2,7 @@
 
 import argparse
 import atexit
+import errno
 import gc
 import importlib
 import io
@@ -9,7 +10,7 @@ import sys
 from collections.abc import Sequence
 
 from mmref import __version__
-from mmref.core.errors import MMRefError
+from mmref.core.errors import MMRefError, first_line
 
 # Each is a module of this package with `add_arguments(parser)` and `run(args)`. Its docstring is
 # its help. It imports heavy libraries inside `run`, so that `--help` answers at once.
@@ -47,7 +48,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     atexit.register(gc.freeze)  # Or the exit would wait for a last search of all torch's objects.
     try:
-        return args.run(args) or 0
+        status = args.run(args) or 0
+        sys.stdout.flush()  # Its failure is then told here, and not as Python exits.
+        return status
     except MMRefError as error:
         print(f"mmref: error: {error}", file=sys.stderr)
         return 1
@@ -56,6 +59,17 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # The reader, such as `head`, has all that it wants.
         sys.stdout = io.StringIO()
         return 141
-    except (FileExistsError, NotADirectoryError, IsADirectoryError, PermissionError) as error:
-        print(f"mmref: error: Cannot use {error.filename}: {error.strerror}.", file=sys.stderr)
+    except OSError as error:
+        print(f"mmref: error: {_describe(error)}", file=sys.stderr)
+        try:
+            sys.stdout.flush()
+        except OSError:  # It is what failed, and would do so again at the exit.
+            sys.stdout = io.StringIO()
         return 1
+
+
+def _describe(error: OSError) -> str:
+    cause = f"{error.strerror}." if error.strerror else first_line(error)
+    place = f"Cannot use {error.filename}: " if error.filename else ""
+    is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+    return place + cause + (" Free some space, or write to another disk." if is_full else "")

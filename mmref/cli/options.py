@@ -32,7 +32,11 @@ def add_data_options(parser: argparse.ArgumentParser) -> None:
 
 
 def add_model_option(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--model", help="a model folder, a work directory or a checkpoint")
+    parser.add_argument(
+        "--model",
+        help="a model folder, a work directory, a checkpoint, an export or realtime "
+        "(default: the ready-made model)",
+    )
     parser.add_argument("--exact", action="store_true", help="keep to fp32")
 
 

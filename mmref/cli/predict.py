@@ -1,32 +1,30 @@
-"""Find what each TEXT refers to in a photo, in each photo of a folder, or in a video."""
+"""Find what each TEXT refers to in photos, folders of photos, or videos."""
 
 import argparse
 import json
 import sys
-from collections.abc import Iterable
 from contextlib import redirect_stdout
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mmref.cli import options
 from mmref.core.errors import MMRefError
 
 if TYPE_CHECKING:
-    from mmref.core.photos import PhotoLike
+    from mmref.cli.photo_sources import Item
     from mmref.inference.answers import Answer, Box
     from mmref.inference.predictor import EncodedTexts, Predictor
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("image", type=Path, metavar="IMAGE", help="a photo, a folder or a video")
+    parser.usage = "%(prog)s [options] PHOTO [PHOTO ...] TEXT [TEXT ...]"
+    parser.add_argument("photo", metavar="PHOTO", help="a photo, a folder or a video")
     parser.add_argument("texts", nargs="+", metavar="TEXT", help='such as "the left cup"')
     options.add_model_option(parser)
     parser.add_argument("--json", action="store_true", help="print JSON (JSON Lines for many)")
     parser.add_argument(
         "--out",
-        type=Path,
         metavar="PICTURE",
-        help="draw the answers, and why; for a folder or a video, a folder of pictures",
+        help="draw the answers, and why; for several photos or a video, a folder of pictures",
     )
     parser.add_argument(
         "--top-k", type=options.positive_int, metavar="N", help="give the N best distinct objects"
@@ -50,17 +48,17 @@ def _describe(answer: "Answer") -> str:
 
 
 def _answer(
-    args: argparse.Namespace,
-    model: "Predictor",
-    texts: "EncodedTexts",
-    source: "PhotoLike",
-    picture: Path | None,
-    heading: dict,
-) -> None:
-    from mmref.core.photos import read_photo
+    args: argparse.Namespace, model: "Predictor", texts: "EncodedTexts", item: "Item"
+) -> bool:
+    """Print the answers for one photo, or why it has none. Gives whether it could be read."""
     from mmref.inference.drawing import draw_answers, save_picture
 
-    image = read_photo(source)
+    heading, image, picture = item
+    if isinstance(image, MMRefError):
+        print(f"mmref: error: {image}", file=sys.stderr)
+        if args.json:
+            print(json.dumps({**heading, "answers": [], "error": str(image)}), flush=True)
+        return False
     photo = model.encode(image)
     answers = model.ground(photo, texts, args.top_k or 1, args.min_score)
     if picture:
@@ -71,40 +69,33 @@ def _answer(
     else:
         titles = [f"{key} {value}" for key, value in heading.items()]
         print("\n".join([*titles, *map(_describe, answers)]), flush=True)
+    return True
 
 
 def run(args: argparse.Namespace) -> int:
-    from mmref.core.photos import read_photo
+    from mmref.cli.arguments import split_arguments
+    from mmref.cli.photo_sources import PhotoSources
+    from mmref.cli.progress import progress
+    from mmref.core.folder import locate, model_files
     from mmref.core.words import split_words
     from mmref.inference.loading import load
-    from mmref.inference.media import frames_of, is_video, photos_in
+    from mmref.inference.predictor import check_choice, no_known_word
 
-    for text in args.texts:  # Mistakes in the input are told before the wait for a model.
-        split_words(text)
-    if args.out and args.out.resolve() == args.image.resolve():
-        raise MMRefError(f"--out {args.out} is the input itself. Choose another name.")
-    sources: Iterable[tuple[dict, PhotoLike, str]]
-    if args.image.is_dir():
-        paths = photos_in(args.image, skipping=args.out)
-        sources = (({"image": str(x)}, x, f"{x.relative_to(args.image)}.jpg") for x in paths)
-    elif is_video(args.image):
-        frames = enumerate(frames_of(args.image))
-        sources = (({"frame": number}, frame, f"{number:06}.jpg") for number, frame in frames)
-    else:
-        sources = [({}, read_photo(args.image), "")]
+    # Mistakes in the input are told before the wait for a model.
+    paths, sentences = split_arguments([args.photo, *args.texts])
+    for sentence in sentences:
+        split_words(sentence)
+    check_choice(args.top_k or 1, args.min_score)
+    sources = PhotoSources(paths, args.out, model_files(locate(args.model)))
 
     with redirect_stdout(sys.stderr):
         options.import_plugins(args.plugin)
         model = load(args.model, device=args.device, exact=args.exact, threads=args.threads)
-    texts, status = model.encode_texts(args.texts), 0
-    for heading, source, name in sources:
-        try:
-            photo = read_photo(source)
-        except MMRefError as error:  # One damaged photo should not cost the rest of a folder.
-            print(f"mmref: error: {error}", file=sys.stderr)
-            if args.json:
-                print(json.dumps({**heading, "answers": [], "error": str(error)}), flush=True)
-            status = 1
-        else:
-            _answer(args, model, texts, photo, args.out and args.out / name, heading)
-    return status
+    texts = model.encode_texts(sentences)
+    for sentence in sorted(texts.unanswerable):
+        print(f"mmref: error: {no_known_word(sentence)}", file=sys.stderr)
+    has_failed = bool(texts.unanswerable)
+    with progress(sources, sources.estimate_count, "photo") as items:
+        for item in items:
+            has_failed |= not _answer(args, model, texts, item)
+    return int(has_failed)

@@ -3,7 +3,6 @@
 import io
 import platform
 import re
-import resource
 import sys
 import time
 from collections.abc import Callable
@@ -44,6 +43,15 @@ def processor_name() -> str:
     info = Path("/proc/cpuinfo")
     named = re.search(r"model name\s*: (.+)", info.read_text()) if info.exists() else None
     return named[1] if named else platform.processor()
+
+
+def peak_memory_mb() -> float | None:
+    try:
+        import resource
+    except ImportError:  # Windows has none.
+        return None
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak / (2**20 if sys.platform == "darwin" else 2**10)
 
 
 def time_once(job: Job) -> float:
@@ -94,7 +102,7 @@ def benchmark(
     texts = model.encode_texts(EXPRESSIONS[:1], allow_unknown=True)
     batch = {"batch": lambda: list(model.ground_batch([photo] * BATCH, texts))}
     batch_time = time_in_turn(dict(batch), max(1, runs // BATCH))["batch"]["median"]
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    peak = peak_memory_mb()
     jobs = {
         "photo_to_box": photo_to_box(model, photo),
         "eight_expressions": photo_to_box(model, photo, 8),
@@ -110,7 +118,7 @@ def benchmark(
         "first_call_ms": first_call,
         "ms": {**stages, **totals},
         "photos_per_second_in_batches": 1000 * BATCH / batch_time,
-        "peak_memory_mb": peak / (2**20 if sys.platform == "darwin" else 2**10),
+        "peak_memory_mb": peak,
     }
     if make_reference:
         figures["speedup"] = totals["plain_reference"]["median"] / totals["photo_to_box"]["median"]

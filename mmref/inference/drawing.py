@@ -17,6 +17,7 @@ _PAPER, _INK, _MARKER = (255, 255, 255), (33, 33, 33), (255, 152, 0)
 _HEAT_COLOURS = np.array([(10, 5, 50), (130, 30, 110), (240, 110, 30), (255, 250, 170)])
 _SMALLEST_SIDE, _LARGEST_SIDE = 256, 640
 _GAP, _LINE, _FONT_SIZE = 10, 22, 15
+_SIGNATURE = b"Answers drawn by mmref"
 
 # A line of text is its words, each with the weight from 0 to 1 that it is marked with.
 Line = list[tuple[str, float]]
@@ -107,8 +108,21 @@ def tile(panels: Sequence[Image.Image]) -> Image.Image:
     return sheet
 
 
-def save_picture(picture: Image.Image, path: Path) -> None:
+def check_picture_name(path: Path) -> None:
     if Image.registered_extensions().get(path.suffix.lower()) not in Image.SAVE:
         raise MMRefError(f"Cannot save a picture as {path}. End the name with .png or .jpg.")
+
+
+def save_picture(picture: Image.Image, path: Path) -> None:
+    check_picture_name(path)
     with staged(path) as draft:
-        picture.save(draft, quality=90)
+        picture.save(draft, quality=90, comment=_SIGNATURE)
+
+
+def is_drawn_by_us(path: Path) -> bool:
+    """Whether `save_picture` wrote this JPEG."""
+    try:
+        with Image.open(path, formats=["JPEG"]) as picture:
+            return picture.info.get("comment") == _SIGNATURE
+    except (OSError, ValueError, Image.DecompressionBombError):
+        return False
