@@ -17,6 +17,7 @@ def progress(steps: Iterable, count: Callable[[], int], unit: str) -> Iterator[I
     from tqdm import tqdm
     from tqdm.contrib import DummyTqdmFile
 
-    bar = tqdm(iter(steps), total=total or None, unit=unit, file=sys.stderr)
+    # Without `nrows`, a terminal that reports no size shows no bar.
+    bar = tqdm(iter(steps), total=total or None, unit=unit, file=sys.stderr, nrows=24)
     with bar, redirect_stderr(DummyTqdmFile(sys.stderr)):  # Messages go above the bar.
         yield bar
