@@ -6,15 +6,19 @@ without them. Importing this module puts a stand-in in their place, unless they 
 
 import importlib.machinery
 import importlib.util
+import pkgutil
 import sys
 import types
 import warnings
 from collections.abc import Callable
+from pathlib import Path
 from typing import NoReturn
 
+import mmengine.config.config
 from torch import Tensor
 
 from mmref.core.errors import MMRefError
+from mmref.core.opencv import import_opencv
 
 try:
     import torchvision
@@ -24,15 +28,7 @@ except RuntimeError as error:
         "source: pip install --force-reinstall torch torchvision"
     ) from error
 
-try:
-    import cv2  # noqa: F401
-except ImportError as error:
-    if "libGL" not in str(error) and "libxcb" not in str(error):
-        raise
-    raise MMRefError(
-        "MMEngine's OpenCV needs a display library that this machine lacks. Replace it: "
-        "pip install --force-reinstall --no-deps opencv-python-headless"
-    ) from error
+import_opencv()
 
 _OPERATORS = "mmcv._ext"
 
@@ -59,6 +55,21 @@ class _StandInOperators(types.ModuleType):
 if _OPERATORS not in sys.modules and importlib.util.find_spec(_OPERATORS) is None:
     sys.modules[_OPERATORS] = _StandInOperators(_OPERATORS)
     sys.modules[_OPERATORS].__spec__ = importlib.machinery.ModuleSpec(_OPERATORS, None)
+
+# MMEngine calls this to build an optimiser, and Python 3.14 no longer has it.
+vars(pkgutil).setdefault("find_loader", importlib.util.find_spec)
+
+
+def _package_folder(package: str) -> str:
+    spec = importlib.util.find_spec(package)
+    if spec is None or spec.origin is None:
+        raise MMRefError(f"The config needs the package {package}, which is not installed.")
+    return str(Path(spec.origin).parent)
+
+
+# For "mmdet::" in a config, MMEngine asks pkg_resources, which setuptools no longer has.
+mmengine.config.config.is_installed = importlib.util.find_spec
+mmengine.config.config.get_installed_path = _package_folder
 
 # Their use of deprecated torch calls is nothing that a user can act on.
 for _category in (FutureWarning, DeprecationWarning):
