@@ -7,6 +7,7 @@ default_hooks = dict(
     logger=dict(type="LoggerHook", interval=50),
     checkpoint=dict(type="SafeCheckpointHook", interval=1, max_keep_ckpts=3),
     finite_loss=dict(type="FiniteLossHook"),
+    blend=dict(type="BlendHook"),  # Keeps a fine-tuning from ending worse than it began.
 )
 env_cfg = dict(
     cudnn_benchmark=False,

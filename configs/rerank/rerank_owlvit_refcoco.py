@@ -20,7 +20,7 @@ model = dict(
     calibration_share=0.05,
 )
 init_model = "ready-made"
-default_hooks = dict(blend=dict(type="BlendHook"))
+default_hooks = dict(blend=dict(calibrates_below=100))
 
 data = dict(sets=["refcoco", "refcoco+", "refcocog"])
 _steps = ["LoadPhoto", "FlipPhoto", "FitPhoto", "PackExpressions"]

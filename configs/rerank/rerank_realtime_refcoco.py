@@ -34,7 +34,7 @@ model = dict(
     shortlist=24,
     calibration_share=0.05,
 )
-default_hooks = dict(blend=dict(type="BlendHook"))
+default_hooks = dict(blend=dict(calibrates_below=100))
 
 data = dict(sets=["refcoco", "refcoco+", "refcocog"])
 train_dataloader = dict(

@@ -7,4 +7,5 @@ model = dict(
     stage=dict(type="CorrelationStage", pool=7, **_dense),
     head=dict(type="RerankHead", channels=48, layers=3, heads=6, counts=True),
     shortlist=7,
+    has_every_object=True,
 )

@@ -115,7 +115,7 @@ def _download(name: str, revision: str | None, parts: Sequence[Part], digest: st
     from huggingface_hub import snapshot_download
 
     def get(files: Sequence[str], again: bool = False) -> Path:
-        only = {"allow_patterns": list(files), "ignore_patterns": "*/*"}
+        only: dict = {"allow_patterns": list(files), "ignore_patterns": "*/*"}
         return Path(snapshot_download(name, revision=revision, force_download=again, **only))
 
     try:

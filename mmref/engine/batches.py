@@ -25,6 +25,7 @@ class Batch:
     data: Any
     is_stand_in: bool
     skipped: list[str]
+    error: Exception | None = None  # In place of the data. It ends the epoch.
 
 
 def draw_seeds(*place: int) -> list[int]:
@@ -72,10 +73,13 @@ def load_batches(template: DataLoader, done: int, seeds: Seeds) -> Generator[Bat
         collate_fn=pack if template.num_workers else list,
         pin_memory=template.pin_memory and torch.cuda.is_available(),
     )
-    for drawn in map(unpack, loader) if template.num_workers else loader:
-        kept = list(filter(_is_kept, drawn))
-        skipped = [sample.photo for sample in drawn if isinstance(sample, SkippedSampleError)]
-        yield Batch(template.collate_fn(kept or [_any_sample(samples)]), not kept, skipped)
+    try:
+        for drawn in map(unpack, loader) if template.num_workers else loader:
+            kept = list(filter(_is_kept, drawn))
+            skipped = [sample.photo for sample in drawn if isinstance(sample, SkippedSampleError)]
+            yield Batch(template.collate_fn(kept or [_any_sample(samples)]), not kept, skipped)
+    except Exception as error:  # The other processes must hear of it before it is raised.
+        yield Batch(None, True, [], error)
 
 
 def _without_padding(template: Any) -> list[list[int]]:

@@ -1,80 +1,132 @@
-"""Fine-tuning that keeps only as much of its change as helps on photos that it has not seen.
+"""Fine-tuning that never ends worse than it began, and whose scores are calibrated.
 
-A few photos like the model's own teach mostly their accidents, while unlike ones need the whole
-change. No one learning rate suits both. A blend of the weights before and after does (Wortsman et
-al. 2022), if its share is chosen for the data at hand.
+Fine-tuning on few photos can overfit, so the result is interpolated between the old and the new
+weights (WiSE-FT; Wortsman et al. 2022), and the ratio is picked by cross-validation.
 """
 
-from collections.abc import Iterator, Sequence
-from contextlib import closing
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
 from functools import partial
 from typing import Any
 
 import torch
 from mmdet.registry import HOOKS
-from mmengine.dist import broadcast
+from mmengine.dist import broadcast_object_list
 from mmengine.hooks import EMAHook, Hook
-from torch import Tensor, nn
-from torch.utils.data import DataLoader, Subset
+from torch import nn
 
 from mmref.core.errors import MMRefError
-from mmref.engine.batches import draw_seeds, load_batches, seed_everything
+from mmref.core.records import Record
+from mmref.datasets.dataset import records_of
+from mmref.datasets.identity import first_copies
+from mmref.engine.cross_validation import Outcomes, score, train_on
 from mmref.engine.weights import Weights
+from mmref.evaluation.calibration import fit_calibration
+
+_FEWEST_UNSEEN = 4
+
+
+@dataclass
+class Plan:
+    """What the last step is to do. Checkpoints hold it."""
+
+    share: float = 1.0
+    applied_at: int = 0
+    is_fine_tuning: bool = True
+    # By share: Platt's slope and bias, and the precision in cross-validation.
+    calibrations: dict[float, tuple[float, float]] = field(default_factory=dict)
+    precisions: dict[float, float] = field(default_factory=dict)
 
 
 @HOOKS.register_module()
 class BlendHook(Hook):
     """Before the run, trains on each half of the photos and scores the `shares` on the other.
 
-    The best is applied in the last step, so the last checkpoint and validation have it too.
+    The last step applies the best share, or a smaller one if that is needed to be as good as the
+    starting model on the validation photos.
 
     Args:
-        shares: Of the way from the starting weights to the trained ones.
-        most_photos: With more, the trial would cost much and change little, so all is kept.
+        shares: Of the way from the starting weights to the trained ones. The smallest is taken
+            unless another is clearly better.
+        most_photos: With more, cross-validation would cost much and change little, so the
+            validation photos alone decide.
+        calibrates_below: A new model that has fewer photos is cross-validated too, for its scores.
     """
 
     priority = "LOW"  # After an EMA's update, and before the checkpoint.
 
     def __init__(
-        self, shares: Sequence[float] = (0.2, 0.4, 0.7, 1.0), most_photos: int = 1000
+        self,
+        shares: Sequence[float] = (0.0, 0.2, 0.4, 0.7, 1.0),
+        most_photos: int = 1000,
+        calibrates_below: int = 0,
     ) -> None:
-        self.shares, self.most_photos = shares, most_photos
+        self.shares = sorted(map(float, shares))
+        self.most_photos, self.calibrates_below = most_photos, calibrates_below
         self.start: Weights = {}
-        self.share, self.applied_at = 1.0, 0
+        self.plan = Plan()
+        self.at_start: Outcomes | None = None  # On the validation photos.
 
     def before_train(self, runner: Any) -> None:
-        count = len(runner.train_dataloader.dataset)
-        if not (runner.starts_from_a_model and 2 <= count <= self.most_photos):
+        if runner.iter or not getattr(runner.bare_model, "can_answer", False):
             return
-        runner.logger.info("Training on each half of the photos, to see how much change helps.")
-        model, halves = runner.bare_model, (range(0, count, 2), range(1, count, 2))
-        self.start, losses = _copy(model), torch.zeros(len(self.shares))
-        for taught, unseen in (halves, halves[::-1]):
-            _train_on(runner, taught)
-            losses += self._losses_on(runner, unseen, _copy(model))
-            _blend(model, self.start, self.start, 0)
-        broadcast(losses)
-        self.share = float(self.shares[int(losses.argmin())])
-        tried = ", ".join(
-            f"{x:.2f} at {s:.0%}" for s, x in zip(self.shares, losses / count, strict=True)
-        )
+        records = list(records_of(runner.train_dataloader.dataset))
+        if runner.is_fine_tuning:
+            self.start, self.plan = _copy(runner.bare_model), Plan(self.shares[-1])
+            if held_out := _validation_records(runner):  # A bad photo is then found at once.
+                (self.at_start,) = score(runner, held_out, [lambda: None])
+            self._choose_share(runner, records, bool(held_out))
+        elif 2 <= len(records) < self.calibrates_below:
+            self.start, self.plan = _copy(runner.bare_model), Plan(is_fine_tuning=False)
+            self._cross_validate(runner, _by_photo(records), records, [1.0])
+        self._agree()
+
+    def _choose_share(self, runner: Any, records: list[Record], has_held_out: bool) -> None:
+        if has_held_out and len(records) > self.most_photos:
+            return
+        unseen = runner.starting_photos.unseen(records)
+        if len(_by_photo(unseen)) < _FEWEST_UNSEEN and len(unseen) < len(records):
+            if has_held_out:
+                return
+            unseen = records
+        is_unseen = {record.image for record in unseen}
+        photos = sorted(_by_photo(records), key=lambda photo: photo[0].image not in is_unseen)
+        photos = photos[: max(self.most_photos, _FEWEST_UNSEEN)]
+        if len(photos) < 2:
+            self.plan.share = self.shares[-1 if has_held_out else 0]
+            return
+        found = self._cross_validate(runner, photos, unseen, sorted({0.0, *self.shares}))
+        better = [share for share in self.shares if found[share].beats(found[0.0])]
+        best = max(better or self.shares[:1], key=lambda share: found[share].quality.mean())
+        self.plan.share = best
+        tried = ", ".join(f"{x:.1%} at {share:.0%}" for share, x in self.plan.precisions.items())
         runner.logger.info(
-            f"The model will keep {self.share:.0%} of the change. Loss on unseen photos: {tried}."
+            f"The model will keep {best:.0%} of the change. Precision in cross-validation: {tried}."
         )
 
-    @torch.no_grad()
-    def _losses_on(self, runner: Any, rows: range, trained: Weights) -> Tensor:
-        model, losses = runner.bare_model.eval(), torch.zeros(len(self.shares))
-        if not any(weight.requires_grad for weight in model.text_encoder.parameters()):
-            model.text_encoder.train()  # It then remembers what it has read.
-        for data in _batches(runner, rows, epoch=0):
-            inputs = model.data_preprocessor(data, False)
-            for column, share in enumerate(self.shares):
-                _blend(model, self.start, trained, share)
-                seed_everything(0)
-                loss, _ = model.parse_losses(model(**inputs, mode="loss"))
-                losses[column] += loss.item() * len(data["inputs"])
-        return losses
+    def _cross_validate(
+        self, runner: Any, photos: list[list[Record]], scored: list[Record], shares: list[float]
+    ) -> dict[float, Outcomes]:
+        runner.logger.info("Cross-validating: training on each half of the photos.")
+        model, is_scored = runner.bare_model, {record.image for record in scored}
+        halves = [[record for photo in photos[first::2] for record in photo] for first in (0, 1)]
+        folds = []
+        for taught, unseen in (halves, halves[::-1]):
+            train_on(runner, taught)
+            trained = _copy(model)
+            variants = [partial(_blend, model, self.start, trained, share) for share in shares]
+            folds.append(score(runner, [x for x in unseen if x.image in is_scored], variants))
+            _blend(model, self.start, self.start, 0)
+        found = dict(zip(shares, map(Outcomes.joined, zip(*folds, strict=True)), strict=True))
+        self.plan.calibrations = {s: fit_calibration(x.scores, x.hits) for s, x in found.items()}
+        self.plan.precisions = {share: float(x.hits.mean()) for share, x in found.items()}
+        return found
+
+    def _agree(self) -> None:
+        """Processes round differently, and must all end with one model."""
+        plans = [self.plan]
+        broadcast_object_list(plans)
+        (self.plan,) = plans
 
     def after_train_iter(self, runner: Any, *args: Any, **kwargs: Any) -> None:
         if self.is_last_train_iter(runner):
@@ -84,16 +136,51 @@ class BlendHook(Hook):
         self._apply(runner, runner.iter)  # A run resumed with fewer epochs has no last step.
 
     def _apply(self, runner: Any, steps: int) -> None:
-        if self.start and self.applied_at != steps:
-            averages = [x.ema_model.module for x in runner.hooks if isinstance(x, EMAHook)]
-            for model in (runner.bare_model, *averages):
-                _blend(model, self.start, model.state_dict(), self.share)
-            self.applied_at = steps
+        if not self.start or self.plan.applied_at == steps:
+            return
+        averages = [x.ema_model.module for x in runner.hooks if isinstance(x, EMAHook)]
+        models = [runner.bare_model, *averages]
+        ends = [
+            {k: x.clone() for k, x in m.state_dict().items() if k in self.start} for m in models
+        ]
+        if self.plan.is_fine_tuning:
+            self._check_and_report(runner, ends[-1])
+        self.plan.applied_at = steps
+        self._agree()
+        for model, end in zip(models, ends, strict=True):
+            _blend(model, self.start, end, self.plan.share)
+            if calibration := self.plan.calibrations.get(self.plan.share):
+                model.recalibrate(*calibration)
+
+    def _check_and_report(self, runner: Any, end: Weights) -> None:
+        plan, model = self.plan, runner.bare_model
+        if records := _validation_records(runner):
+
+            def scored(share: float) -> Outcomes:
+                return score(runner, records, [partial(_blend, model, self.start, end, share)])[0]
+
+            before = self.at_start or scored(0.0)
+            for share in (plan.share, *(x for x in self.shares[::-1] if x < plan.share)):
+                plan.share, after = share, scored(share) if share else before
+                if after.hits.sum() >= before.hits.sum():
+                    break
+            if not plan.calibrations and not model.calibrates_itself:
+                plan.calibrations = {plan.share: fit_calibration(after.scores, after.hits)}
+            where = f"on {len(set(before.photos)):,} held-out photos"
+            _report(runner, where, before.hits.mean(), after.hits.mean())
+        elif plan.precisions:
+            _report(runner, "in cross-validation", plan.precisions[0], plan.precisions[plan.share])
+        if plan.share:
+            runner.logger.info(f"The model keeps {plan.share:.0%} of the change.")
+        else:
+            runner.logger.warning(
+                "Training was not shown to help on unseen photos, so the model keeps its starting "
+                "weights. Label more photos, above all those that it gets wrong."
+            )
 
     def before_save_checkpoint(self, runner: Any, checkpoint: dict) -> None:
         if self.start:
-            state = {"start": self.start, "share": self.share, "applied_at": self.applied_at}
-            checkpoint["blend"] = state
+            checkpoint["blend"] = {"start": self.start, **asdict(self.plan)}
 
     def after_load_checkpoint(self, runner: Any, checkpoint: dict) -> None:
         if not (state := checkpoint.get("blend")):
@@ -101,12 +188,31 @@ class BlendHook(Hook):
         try:
             wanted = runner.bare_model.state_dict()
             self.start = {key: x.to(wanted[key]) for key, x in state["start"].items()}
-            self.share, self.applied_at = float(state["share"]), state["applied_at"]
+            self.plan = Plan(**{key: x for key, x in state.items() if key != "start"})
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise MMRefError(
                 "The checkpoint's starting weights do not fit this config. Use the config that it "
                 "was trained with, or fine-tune from it with --init."
             ) from error
+
+
+def _report(runner: Any, where: str, before: float, after: float) -> None:
+    runner.logger.info(
+        f"Precision at IoU 0.5 {where}: {before:.1%} at the start, {after:.1%} after fine-tuning."
+    )
+
+
+def _validation_records(runner: Any) -> list[Record]:
+    return list(records_of(runner.val_loop.dataloader.dataset)) if runner.val_loop else []
+
+
+def _by_photo(records: list[Record]) -> list[list[Record]]:
+    """A photo's copies, and its records in several sets, must stay in one half."""
+    firsts = first_copies(record.image for record in records)
+    photos: dict[str, list[Record]] = {}
+    for record in records:
+        photos.setdefault(firsts[record.image], []).append(record)
+    return list(photos.values())
 
 
 def _copy(model: nn.Module) -> Weights:
@@ -118,37 +224,8 @@ def _copy(model: nn.Module) -> Weights:
 def _blend(model: nn.Module, start: Weights, end: Weights, share: float) -> None:
     weights = model.state_dict()
     for key, value in start.items():
-        weights[key].copy_(value.lerp(end[key], share))
-
-
-def _batch_size(runner: Any) -> int:
-    return runner.train_dataloader.batch_sampler.batch_size
-
-
-def _batches(runner: Any, rows: range, epoch: int) -> Iterator[dict]:
-    """Every process takes all of `rows`, so the choice does not depend on their number."""
-    whole, seeds = runner.train_dataloader, partial(draw_seeds, runner.seed, epoch)
-    loader = DataLoader(
-        Subset(whole.dataset, rows),
-        _batch_size(runner),
-        shuffle=True,
-        generator=torch.Generator().manual_seed(*seeds(1)),
-        collate_fn=whole.collate_fn,
-        num_workers=whole.num_workers,
-    )
-    with closing(load_batches(loader, 0, seeds)) as batches:
-        for step, batch in enumerate(batches):
-            torch.manual_seed(*seeds(step, 1))
-            yield batch.data
-
-
-def _train_on(runner: Any, rows: range) -> None:
-    model, steps = runner.bare_model.train(), -(-len(rows) // _batch_size(runner))
-    optimiser, schedulers = runner.build_trial(steps)
-    for epoch in range(runner.max_epochs):
-        # As in the run itself, an epoch's last step leaves no gradient pending.
-        optimiser.initialize_count_status(nn.Identity(), 0, steps)
-        for data in _batches(runner, rows, epoch):
-            model.train_step(data, optimiser)
-            for scheduler in schedulers:
-                scheduler.step()
+        # A calibration is fitted on top of the starting one, and a trial may have diverged.
+        is_kept = key == "score_calibration" or not share
+        blended = value if is_kept else value.lerp(end[key], share)
+        if not torch.equal(weights[key], blended):  # A write makes a feature cache hash it again.
+            weights[key].copy_(blended)

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from mmdet.registry import HOOKS
 from mmengine.dist import all_gather_object, all_reduce, barrier, is_main_process
-from mmengine.hooks import CheckpointHook, Hook
+from mmengine.hooks import CheckpointHook, EMAHook, Hook
 from mmengine.runner import Runner
 from tqdm import tqdm
 
@@ -21,6 +21,7 @@ from mmref.engine.workers import STOP_SIGNALS
 class SafeCheckpointHook(CheckpointHook):
     """Removes old checkpoints only once the new one is whole, and saves on SIGTERM and Ctrl-C.
 
+    It also saves when a run fails between two steps, as on a photo that cannot be read.
     While gradients are being accumulated, a save waits for the optimiser's step.
     """
 
@@ -28,7 +29,8 @@ class SafeCheckpointHook(CheckpointHook):
         if self.out_dir not in (None, runner.work_dir):
             raise MMRefError("--resume would not look in a checkpoint `out_dir`. Use --work-dir.")
         super().before_train(runner)
-        self.signal_number, self.is_due, self.saved_steps = 0, False, runner.iter
+        self.signal_number, self.is_due, self.is_validating = 0, False, False
+        self.saved_steps = self.updated_steps = runner.iter
         is_main_thread = threading.current_thread() is threading.main_thread()
         signals = STOP_SIGNALS if is_main_thread else ()
         self.handlers = {number: signal.signal(number, self._note_signal) for number in signals}
@@ -46,10 +48,26 @@ class SafeCheckpointHook(CheckpointHook):
             self.is_due |= self.every_n_train_iters(runner, self.interval, self.save_begin)
             self.is_due |= self.save_last and self.is_last_train_iter(runner)
         if runner.optim_wrapper.should_update():
+            self.updated_steps = runner.iter + 1
             if self.is_due:
                 runner.logger.info(f"Saving checkpoint at {runner.iter + 1} steps")
                 self._save_checkpoint(runner)
             self._stop_if_signalled(runner, runner.iter + 1)
+
+    def before_val(self, runner: Runner) -> None:
+        self.is_validating = True
+
+    def after_val(self, runner: Runner) -> None:
+        self.is_validating = False
+
+    def before_failing(self, runner: Runner) -> None:
+        if not hasattr(self, "saved_steps") or self.saved_steps == self.updated_steps:
+            return
+        for hook in runner.hooks if self.is_validating else ():
+            if isinstance(hook, EMAHook):
+                hook.after_val_epoch(runner)  # It gives the model its own weights back.
+        self._save_checkpoint_with_step(runner, 0, {"iter": self.updated_steps})
+        runner.logger.warning("Saved a checkpoint. Mend the error below, and add --resume.")
 
     def after_val_iter(self, runner: Runner, *args: Any, **kwargs: Any) -> None:
         # No save is made from here, since an EMA's weights are in the model.

@@ -4,19 +4,54 @@ No random state is stored. Each sample and each step seeds itself from the run's
 place in the run, so the number of loader workers makes no difference either.
 """
 
+from collections.abc import Generator
 from contextlib import closing
+from typing import NamedTuple
 
 import torch
 from mmdet.registry import LOOPS
 from mmengine.dist import all_reduce
+from mmengine.optim import OptimWrapper
 from mmengine.runner import EpochBasedTrainLoop
 from torch import nn
+from torch.utils.data import DataLoader
 
+from mmref.core.errors import MMRefError
 from mmref.engine.accumulation import EvenAccumulation
-from mmref.engine.batches import Batch, draw_seeds, load_batches, seed_everything
+from mmref.engine.batches import Batch, Seeds, draw_seeds, load_batches, seed_everything
 from mmref.engine.processes import share_first
 
 _REMEMBERED_STEPS = 10_000
+
+
+class Step(NamedTuple):
+    number: int
+    batch: Batch
+    optimiser: EvenAccumulation
+    skipped: int  # Samples that the pipeline dropped, on all processes.
+
+
+def epoch_steps(
+    loader: DataLoader, wrapper: OptimWrapper, done: int, seeds: Seeds
+) -> Generator[Step, None, None]:
+    """An epoch's steps after the first `done`, seeded. A loader's error stops all processes."""
+    optimiser = EvenAccumulation(wrapper, done, len(loader))
+    with closing(load_batches(loader, done, seeds)) as batches:
+        for number, batch in enumerate(batches, done):
+            samples = batch.data["data_samples"] if batch.error is None else ()
+            # A detector's samples have no expressions; each counts as one.
+            own = sum(len(x.get("expressions", [None])) for x in samples)
+            counted = 0 if batch.is_stand_in else own
+            counts = torch.tensor([own, counted, len(batch.skipped), batch.error is not None])
+            all_reduce(counts)
+            averaged, counted, skipped, failures = counts.tolist()
+            if failures:
+                raise batch.error or MMRefError("Another process could not load its photos.")
+            optimiser.expect(averaged, counted, batch.is_stand_in)
+            (seed,) = seeds(number, 1)
+            seed_everything(seed)
+            torch.manual_seed(seed)  # For a GPU's generator.
+            yield Step(number, batch, optimiser, skipped)
 
 
 @LOOPS.register_module()
@@ -24,6 +59,7 @@ class ResumableTrainLoop(EpochBasedTrainLoop):
     _epoch: int
     _iter: int
     skipped = 0  # Samples that the pipeline dropped in this epoch, on all processes.
+    is_in_step = False  # If so, the weights may be half changed, or not finite.
 
     def start_at(self, epochs: int, steps: int, skipped: int) -> None:
         self._epoch, self.skipped = epochs, skipped if steps else 0
@@ -32,6 +68,10 @@ class ResumableTrainLoop(EpochBasedTrainLoop):
     def run(self) -> nn.Module:
         try:
             return super().run()
+        except Exception:
+            if not self.is_in_step:
+                self.runner.call_hook("before_failing")
+            raise
         finally:
             self.runner.call_hook("after_train_or_error")
 
@@ -41,11 +81,11 @@ class ResumableTrainLoop(EpochBasedTrainLoop):
         steps = len(self.dataloader)
         done = self._iter - self._epoch * steps
         examples: list[str] = []
-        optimiser = EvenAccumulation(self.runner.optim_wrapper, done, steps)
-        with closing(load_batches(self.dataloader, done, self._seeds)) as batches:
-            for step, batch in enumerate(batches, done):
-                self._take_step(step, batch, optimiser)
-                examples = [*examples, *batch.skipped][:3]
+        coming = epoch_steps(self.dataloader, self.runner.optim_wrapper, done, self._seeds)
+        with closing(coming):
+            for step in coming:
+                self._take_step(step)
+                examples = [*examples, *step.batch.skipped][:3]
         self._report_skipped(examples)
         share_first(self.runner.model.buffers())  # So that all validate the model that is saved.
         for history in self.runner.message_hub.log_scalars.values():
@@ -54,23 +94,13 @@ class ResumableTrainLoop(EpochBasedTrainLoop):
         self.runner.call_hook("after_train_epoch")
         self._epoch += 1
 
-    def _take_step(self, step: int, batch: Batch, optimiser: EvenAccumulation) -> None:
-        # A detector's samples have no expressions; each counts as one.
-        own = sum(len(x.get("expressions", [None])) for x in batch.data["data_samples"])
-        counts = torch.tensor([own, 0 if batch.is_stand_in else own, len(batch.skipped)])
-        all_reduce(counts)
-        averaged, counted, skipped = counts.tolist()
-        self.skipped += skipped
-        optimiser.expect(averaged, counted, batch.is_stand_in)
-
-        (seed,) = self._seeds(step, 1)
-        seed_everything(seed)
-        torch.manual_seed(seed)  # For a GPU's generator.
-        place = {"batch_idx": step, "data_batch": batch.data}
+    def _take_step(self, step: Step) -> None:
+        self.is_in_step, self.skipped = True, self.skipped + step.skipped
+        place = {"batch_idx": step.number, "data_batch": step.batch.data}
         self.runner.call_hook("before_train_iter", **place)
-        outputs = self.runner.model.train_step(batch.data, optim_wrapper=optimiser)
+        outputs = self.runner.model.train_step(step.batch.data, optim_wrapper=step.optimiser)
         self.runner.call_hook("after_train_iter", **place, outputs=outputs)
-        self._iter += 1
+        self.is_in_step, self._iter = False, self._iter + 1
 
     def _seeds(self, step: int, count: int) -> list[int]:
         return draw_seeds(self.runner.seed, self.runner.rank, self._epoch, step, count)

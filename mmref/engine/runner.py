@@ -7,6 +7,7 @@ import copy
 import itertools
 import json
 from contextlib import nullcontext
+from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -47,8 +48,8 @@ from mmref.engine.stored import (
     MODEL_FOLDER,
     StoredModel,
     build_model,
+    finish_work_dir,
     read_model,
-    write_model_folder,
 )
 from mmref.engine.training_photos import TrainingPhotos
 from mmref.engine.vetting import trust_sources_of
@@ -57,6 +58,7 @@ from mmref.engine.work_dir import claimed
 from mmref.engine.workers import SteadyLoader
 
 _RUN_NUMBERS = itertools.count(1)
+_STOCK_HOOKS = ("runtime_info", "timer", "sampler_seed", "logger", "param_scheduler", "checkpoint")
 
 
 @RUNNERS.register_module()
@@ -68,7 +70,7 @@ class GroundingRunner(Runner):
     _test_dataloader: Any
     _has_loaded: bool
     given_config: Config
-    starts_from_a_model = False  # And is not resumed.
+    is_fine_tuning = False  # It starts from a whole model, and is not resumed.
 
     @classmethod
     def from_cfg(cls, cfg: Config) -> "GroundingRunner":
@@ -115,10 +117,16 @@ class GroundingRunner(Runner):
         with building("list of hooks"):
             super().register_hooks(*hooks)
 
+    def register_default_hooks(self, hooks: dict | None = None) -> None:
+        """MMEngine lets None switch off only its own."""
+        given = (hooks or {}).items()
+        super().register_default_hooks({k: x for k, x in given if x or k in _STOCK_HOOKS})
+
     def build_model(self, model: dict) -> nn.Module:
         trust_sources_of(model)
         self._read_start()
-        self.training_photos = TrainingPhotos.of(self.start.description if self.start else {})
+        self.starting_photos = TrainingPhotos.of(self.start.description if self.start else {})
+        self.training_photos = self.starting_photos
         earlier = (self.start.description.get("model") if self.start else None) or {}
         self.model_config = inherit_learned(model, earlier)
         is_complete = earlier and (self.resumed or self._load_from)
@@ -189,7 +197,15 @@ class GroundingRunner(Runner):
         """A new optimiser and schedulers like the run's own, for epochs of `steps`."""
         optimiser = self.build_optim_wrapper(copy.deepcopy(self.cfg.optim_wrapper))
         schedule = self._schedule(self.cfg.get("param_scheduler") or [], steps)
+        self.scale_lr(optimiser, self.auto_scale_lr)
         return optimiser, self._build_param_scheduler(schedule, optimiser)
+
+    def test_pipeline(self) -> list:
+        """The steps that show a photo as prediction does."""
+        loader = self.cfg.get("val_dataloader") or self.cfg.get("test_dataloader")
+        plain = [{"type": "FitPhoto", "frame": asdict(self.bare_model.frame)}]
+        steps = [{"type": "LoadPhoto"}, *plain, {"type": "PackExpressions"}]
+        return (loader and loader.dataset.get("pipeline")) or steps
 
     def build_train_loop(self, loop: Any) -> Any:
         if isinstance(loop, dict) and loop.get("type") == "EpochBasedTrainLoop":
@@ -232,9 +248,7 @@ class GroundingRunner(Runner):
             model = super().train()
             if self.rank == 0:
                 snapshot = self._snapshot()
-                write_model_folder(
-                    work_dir / MODEL_FOLDER, snapshot["mmref"], snapshot["state_dict"]
-                )
+                finish_work_dir(work_dir, snapshot["mmref"], snapshot["state_dict"])
                 self.logger.info(f"The model is in {work_dir / MODEL_FOLDER}")
         return model
 
@@ -253,11 +267,11 @@ class GroundingRunner(Runner):
             return
         with safe_loader():
             if self.start:
-                start_from(self.bare_model, self.start.weights, self.start.source)
+                is_whole = start_from(self.bare_model, self.start.weights, self.start.source)
+                self.is_fine_tuning = is_whole
             else:
                 self.bare_model.init_weights()
         share_first(self.bare_model.state_dict().values())
-        self.starts_from_a_model = self.start is not None
         self._has_loaded, self.start = True, None
 
     def load_or_resume(self) -> None:

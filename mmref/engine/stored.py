@@ -1,5 +1,6 @@
 """Trained models on disk: model folders, work directories and checkpoints."""
 
+import logging
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import safetensors.torch
 from mmdet.registry import MODELS
 from mmengine.config import ConfigDict
+from mmengine.logging import print_log
 from mmengine.registry import DefaultScope
 from torch import Tensor, nn
 
@@ -78,12 +80,34 @@ def read_model(location: StrPath) -> StoredModel:
             **read_checkpoint(path / folder.WEIGHTS_FILE),
         }
         return StoredModel.from_checkpoint(saved, path)
+    checkpoints = list_checkpoints(path)
     if (path / MODEL_FOLDER).is_dir():
-        return read_model(path / MODEL_FOLDER)
-    if checkpoints := list_checkpoints(path):
+        if not (checkpoints and _is_newer(checkpoints[0], path / MODEL_FOLDER)):
+            return read_model(path / MODEL_FOLDER)
+        print_log(
+            f"The run in {path} went on after its {MODEL_FOLDER}/ was written, so its newest "
+            f"checkpoint, {checkpoints[0].name}, is used. --resume finishes it.",
+            "current",
+            logging.WARNING,
+        )
+    if checkpoints:
         return read_model(checkpoints[0])
     found = "holds no model" if path.is_dir() else "does not exist"
     raise MMRefError(f"{path} {found}. Name a model folder, a work directory or a checkpoint.")
+
+
+def _is_newer(checkpoint: Path, model: Path) -> bool:
+    """Not by the files' times, which copying changes."""
+    description = folder.read_description(model)
+    if "last_checkpoint" in description:
+        return checkpoint.name != description["last_checkpoint"]
+    progress = read_checkpoint(checkpoint).get("meta", {})  # The first release wrote no name.
+    return progress.get("iter") != progress.get("max_iters")
+
+
+def finish_work_dir(work_dir: Path, description: folder.Json, weights: dict[str, Tensor]) -> None:
+    newest = next((path.name for path in list_checkpoints(work_dir)), None)
+    write_model_folder(work_dir / MODEL_FOLDER, {**description, "last_checkpoint": newest}, weights)
 
 
 def write_model_folder(path: Path, description: folder.Json, weights: dict[str, Tensor]) -> None:

@@ -39,6 +39,7 @@ def _run(config: Config) -> nn.Module:
         first = _detector_config(config)
         RUNNERS.build(first).train()
         barrier()  # Only the first process writes the folder.
+        config.default_hooks.blend = None  # Its head is new, though the folder holds one.
         config.init_model, config.load_from = str(Path(first.work_dir, MODEL_FOLDER)), None
     return RUNNERS.build(config).train()
 

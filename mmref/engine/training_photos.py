@@ -48,6 +48,10 @@ class TrainingPhotos:
     def packed(self) -> str:
         return "".join(sorted(self.digests))
 
+    def unseen(self, records: Sequence[Record]) -> list[Record]:
+        digests = photo_digests(record.image for record in records if self.digests)
+        return [x for x in records if self.digests.isdisjoint(digests.get(x.image, ()))]
+
     def choose(
         self, records: Sequence[Record], split: object, keeps_all: bool = False
     ) -> tuple[list[int], dict[str, int]]:

@@ -2,11 +2,14 @@
 
 from pathlib import Path
 
+import torch
 from mmengine.logging import print_log
 from mmengine.model import BaseModule
 from torch import Tensor, nn
 
 from mmref.core.errors import MMRefError
+from mmref.core.words import Vocabulary
+from mmref.models.base import UNCALIBRATED
 
 Weights = dict[str, Tensor]
 
@@ -15,8 +18,15 @@ def _some(names: list[str]) -> str:
     return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
 
 
+def _with_defaults(model: nn.Module, weights: Weights) -> Weights:
+    """A model that was stored before it had a calibration keeps the scores that it gave."""
+    if not hasattr(model, "score_calibration"):
+        return weights
+    return {"score_calibration": torch.tensor(UNCALIBRATED), **weights}
+
+
 def load_exactly(model: nn.Module, weights: Weights, source: Path) -> None:
-    wanted = model.state_dict()
+    wanted, weights = model.state_dict(), _with_defaults(model, weights)
     faults = {
         "missing": [key for key in wanted if key not in weights],
         "not in the model": [key for key in weights if key not in wanted],
@@ -53,8 +63,9 @@ def require_fitting(model: nn.Module, weights: Weights, source: Path | str) -> W
     return fitting
 
 
-def start_from(model: BaseModule, weights: Weights, source: Path) -> None:
-    """Ready `model` for fine-tuning: stored weights where they fit, its own start elsewhere."""
+def start_from(model: BaseModule, weights: Weights, source: Path) -> bool:
+    """Stored weights where they fit, its own start elsewhere. True if all its parameters fit."""
+    weights = _with_defaults(model, weights)
     if hasattr(model, "adopt"):  # It may hold the stored model as one of its parts.
         weights = model.adopt(weights, source)
     fitting = require_fitting(model, weights, source)
@@ -66,10 +77,20 @@ def start_from(model: BaseModule, weights: Weights, source: Path) -> None:
     state = model.state_dict()
     for key, value in fitting.items():
         (state[key][: len(value)] if value.ndim else state[key]).copy_(value)
+    for name, part in model.named_modules():
+        if isinstance(part, nn.Embedding) and f"{name}.weight" in fitting:
+            _start_new_rows(part, len(fitting[f"{name}.weight"]))
     print_log(f"{len(fitting)} of {len(state)} tensors start from {source}.", "current")
     for what, keys in (("Skipped, as they do not fit", weights), ("Started afresh", state)):
         if left := [key for key in keys if key not in fitting]:
             print_log(f"{what}: {', '.join(left)}", "current")
+    return all(key in fitting for key, _ in model.named_parameters() if key in state)
+
+
+def _start_new_rows(table: nn.Embedding, known: int) -> None:
+    """So that growing changes no answer: a new word starts as unknown, a new name as the mean."""
+    rows = table.weight.data
+    rows[known:] = rows[:known].mean(0) if table.padding_idx is None else rows[Vocabulary.UNKNOWN]
 
 
 def _forget_pretrained(part: nn.Module) -> None:

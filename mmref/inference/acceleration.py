@@ -17,8 +17,6 @@ from mmref.models.layers.packed import (
 from mmref.models.layers.tower import Tower
 from mmref.models.layers.winograd import use_winograd
 
-_SMALL_FRAME = 224  # A transformer then has few rows for each weight that it reads.
-
 
 def fastest_dtype(device: torch.device) -> torch.dtype:
     if device.type == "cuda":  # Tensor cores came with compute capability 7.
@@ -36,8 +34,7 @@ def accelerate(model: Grounder, device: torch.device, dtype: torch.dtype) -> Gro
         use_winograd(model)
         for part in model.image_network():
             pack_convolutions(part)
-            if model.frame.size <= _SMALL_FRAME:
-                pack_transformer_blocks(part)
+            pack_transformer_blocks(part)
     if device.type == "cpu":
         for part in model.text_encoder.children():
             if isinstance(part, Tower):

@@ -69,7 +69,7 @@ class FastBackend(EagerBackend):
     """The model on the fastest path that its device has; with `exact`, the fastest in fp32."""
 
     def __init__(self, model: Grounder, device: torch.device, exact: bool = False) -> None:
-        dtype = torch.float32 if exact else fastest_dtype(device)
+        dtype = torch.float32 if exact or model.needs_fp32 else fastest_dtype(device)
         super().__init__(accelerate(model, device, dtype), device)
         self.name = f"torch {str(dtype).removeprefix('torch.')} on {device}"
         if device.type != "cuda":

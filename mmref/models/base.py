@@ -20,6 +20,7 @@ Features = dict[str, Tensor]
 
 IMAGENET_MEAN = (123.675, 116.28, 103.53)
 IMAGENET_STD = (58.395, 57.12, 57.375)
+UNCALIBRATED = (1.0, 0.0)
 
 
 def concatenate(parts: Sequence[Features]) -> Features:
@@ -54,8 +55,12 @@ class Grounder(BaseDetector):
     """
 
     takes_candidates = False  # Whether boxes from outside can replace the model's own.
+    needs_fp32 = False  # Whether half precision would change its answers too often.
+    can_answer = True  # False while it is only a stage of some model's training.
+    calibrates_itself = False  # Whether its own loss calibrates it, on photos that it sets aside.
     pixel_mean: Tensor
     pixel_std: Tensor
+    score_calibration: Tensor  # Platt's slope and bias, which fine-tuning fits.
 
     def __init__(
         self,
@@ -71,6 +76,7 @@ class Grounder(BaseDetector):
         self.text_encoder = MODELS.build(text_encoder)
         self.register_buffer("pixel_mean", torch.tensor(pixel_mean, dtype=torch.float32))
         self.register_buffer("pixel_std", torch.tensor(pixel_std, dtype=torch.float32))
+        self.register_buffer("score_calibration", torch.tensor(UNCALIBRATED))
 
     def train(self, mode: bool = True) -> Self:
         if mode:
@@ -135,7 +141,14 @@ class Grounder(BaseDetector):
         # Scores are ranked, not confidences, which round to a tie near 0 and 1.
         best, picks = self.eligible(photo, scores).topk(torch.sym_min(count, scores.shape[1]))
         confidence = self.confidence(photo, scores).gather(1, picks).clamp(0, 1)
+        slope, bias = self.score_calibration.unbind()
+        odds = confidence**slope * bias.exp()
+        confidence = odds / (odds + (1 - confidence) ** slope)
         return self.boxes(photo, texts, picks), confidence.where(best != -torch.inf, -1.0), picks
+
+    def recalibrate(self, slope: float, bias: float) -> None:
+        """Scale and shift the logits of the scores that it gives now."""
+        self.score_calibration.mul_(slope)[1] += bias
 
     def normalise(self, canvases: Sequence[Tensor]) -> Tensor:
         """(B, 3, H, W) network input, laid out channels-last, from canvases of one size."""

@@ -31,22 +31,20 @@ def digest(tensors: Iterable[Tensor], settings: str = "") -> str:
 def _size(folder: Path) -> int:
     try:
         return sum(file.stat().st_size for file in folder.glob("*.safetensors"))
-    except OSError:  # Another run is removing it.
+    except OSError:  # Somebody is removing it.
         return 0
 
 
 class FeatureCache:
     """A folder for each network, and in it a file for each input, both named by their content.
 
-    All the folders together stay under `gigabytes`. Other networks' folders make way, the least
-    recently written first; after that, what does not fit is computed each time.
+    This network's folder stays under `gigabytes`; what does not fit is computed each time. Other
+    networks' folders are never touched.
     """
 
     def __init__(self, network: str, gigabytes: float) -> None:
         self.folder = cache_dir() / "features" / network
-        folders = sorted(self.folder.parent.glob("*/"), key=lambda folder: folder.stat().st_mtime)
-        self._others = {folder: _size(folder) for folder in folders if folder != self.folder}
-        self._room = gigabytes * 1e9 - _size(self.folder) - sum(self._others.values())
+        self._room = gigabytes * 1e9 - _size(self.folder)
         self._is_open = gigabytes > 0
 
     def fetch(
@@ -72,14 +70,13 @@ class FeatureCache:
     def _store(self, file: Path, outputs: Sequence[Tensor]) -> None:
         content = safetensors.torch.save({str(i): x.cpu() for i, x in enumerate(outputs)})
         self._room -= len(content) * get_world_size()  # The other processes write as much.
-        while self._room < 0 and self._others:
-            oldest = next(iter(self._others))
-            shutil.rmtree(oldest, ignore_errors=True)
-            self._room += self._others.pop(oldest)
         if self._room < 0:
-            raise MMRefError(f"{self.folder.parent} is at its limit; raise model.cache_gigabytes.")
+            raise MMRefError(f"{self.folder} is at its limit; raise cache_gigabytes.")
         self.folder.mkdir(parents=True, exist_ok=True)
         if shutil.disk_usage(self.folder).free < _LEFT_FREE:
-            raise MMRefError(f"The disk of {self.folder} is nearly full; set $MMREF_CACHE.")
+            raise MMRefError(
+                f"The disk of {self.folder} is nearly full. Delete the folders beside it that you "
+                "no longer need, or set $MMREF_CACHE."
+            )
         with staged(file) as draft:
             draft.write_bytes(content)

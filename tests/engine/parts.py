@@ -24,6 +24,7 @@ model = dict(
 )
 train_dataloader = dict(batch_size=4)
 custom_hooks = []
+default_hooks = dict(blend=None)
 """
 
 

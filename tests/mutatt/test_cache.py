@@ -71,14 +71,13 @@ def test_a_half_written_file_is_rebuilt(tmp_path, kept):
     assert runs == 1 and torch.equal(scores, expected) and file.read_bytes() == whole
 
 
-def test_the_limit_holds_and_other_networks_make_way(tmp_path):
-    for network in ("old", "new"):
-        cache = FeatureCache(network, 7000 / 1e9)
+def test_each_network_keeps_to_its_own_limit_and_spares_the_others(tmp_path):
+    for network, limit in (("large", 20_000), ("small", 7000)):
+        cache = FeatureCache(network, limit / 1e9)
         for value in range(5):
             (result,) = cache.fetch([torch.tensor(value)], lambda x: [x * torch.ones(1000)])
             assert (result == value).all()
-            assert sum(file.stat().st_size for file in cached_files(tmp_path)) <= 7000
-        assert [file.parent.name for file in cached_files(tmp_path)] == [network] * 3
+    assert [file.parent.name for file in cached_files(tmp_path)] == ["large"] * 5 + ["small"] * 3
 
 
 def test_training_goes_on_without_a_cache(tmp_path):

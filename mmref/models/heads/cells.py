@@ -10,6 +10,7 @@ from torchvision.ops import generalized_box_iou_loss
 
 from mmref.models.base import Features
 from mmref.models.boxes import centres_of, overlaps, sizes_of
+from mmref.models.heads.centre_targets import may_be_unlabelled
 
 _SPREAD = 0.25  # Of an object's weight among its cells, in sizes of its box.
 _FULL_AREA = 0.03  # Smaller objects count for less: the grid is too coarse for them.
@@ -75,13 +76,17 @@ class CellDetector(nn.Module):
             "cell_names": F.linear(cells, self.names.weight).float(),
         }
 
-    def loss(self, photo: Features, objects: Tensor, labels: Tensor) -> Features:
+    def loss(
+        self, photo: Features, objects: Tensor, labels: Tensor, has_every_object: bool = True
+    ) -> Features:
         """Means over one photo's objects. A label of -1 teaches no name."""
         owners, closeness, shares = assign_cells(self.points, objects)
         boxes, worth, truth = photo["cell_boxes"], photo["cell_worth"], objects[owners]
         # The quality focal loss (Li et al. 2020): a cell's worth should foretell its IoU.
         wanted = overlaps(boxes.detach(), truth)[0] * closeness.sqrt()
         surprise = F.binary_cross_entropy_with_logits(worth, wanted, reduction="none")
+        if not has_every_object:
+            surprise = surprise * ~may_be_unlabelled(worth, closeness == 0)
         naming = F.cross_entropy(
             photo["cell_names"], labels[owners], ignore_index=-1, reduction="none"
         )

@@ -7,6 +7,8 @@ from torch import Tensor
 
 from mmref.models.boxes import centres_of
 
+_SEEN_LOGIT = -2.0
+
 
 def centre_cells(boxes: Tensor, height: int, width: int) -> tuple[Tensor, Tensor]:
     """For boxes (Q, 4) in cells: the (x, y) cell of each centre, and its offset in that cell."""
@@ -26,6 +28,11 @@ def gaussian_maps(cells: Tensor, sizes: Tensor, height: int, width: int, overlap
         return torch.exp(-(distance**2) / (2 * sigma**2)) * (distance.abs() <= radius)
 
     return (bell(cells[:, 1], height)[:, :, None] * bell(cells[:, 0], width)[:, None]).flatten(1)
+
+
+def may_be_unlabelled(logits: Tensor, is_far_from_labels: Tensor) -> Tensor:
+    """Where a detector sees an object that has no label. Partial labels must not teach it away."""
+    return is_far_from_labels & (logits.detach() > _SEEN_LOGIT)
 
 
 def focal_loss(logits: Tensor, targets: Tensor, alpha: float = 2, beta: float = 4) -> Tensor:

@@ -1,6 +1,6 @@
 """Layers whose weights are laid out once for the processor, not again at every call.
 
-For fp32 inference on a sentence or a small map, where doing so is much of a layer's cost.
+For fp32 inference. They also run on oneDNN, which on AMD's processors is twice as fast as MKL.
 """
 
 from functools import cached_property
@@ -13,6 +13,10 @@ from mmref.models.layers.replacing import is_plain_3x3, replace_layers
 
 _USUAL_ROWS = 32
 _MIN_WEIGHTS = 1 << 17
+_PLAIN_BLOCKS = (
+    "timm.models.vision_transformer.Block",
+    "transformers.models.owlvit.modeling_owlvit.OwlViTEncoderLayer",
+)
 
 
 class PackedLinear(nn.Module):
@@ -50,12 +54,9 @@ def pack_linear_layers(network: nn.Module) -> None:
 
 
 def pack_transformer_blocks(network: nn.Module) -> None:
-    """Only timm's plain ones: others, such as EVA's, read their layers' weights themselves."""
+    """Only plain ones: others, such as EVA's, read their layers' weights themselves."""
     for part in list(network.modules()):
-        if (type(part).__module__, type(part).__name__) == (
-            "timm.models.vision_transformer",
-            "Block",
-        ):
+        if f"{type(part).__module__}.{type(part).__name__}" in _PLAIN_BLOCKS:
             pack_linear_layers(part)
 
 

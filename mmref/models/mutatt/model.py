@@ -32,7 +32,7 @@ class MutAtt(Grounder):
             A whole detector is loaded as any starting model is, with --init.
         trains: "head", on the annotated objects, or "detector". The other is frozen.
         val_candidates: What MMEngine's loops choose among, "gt" or "det".
-        cache_gigabytes: The limit on frozen features kept on disk; 0 keeps none.
+        cache_gigabytes: The limit on this detector's features on disk; 0 keeps none.
         saw_test_photos: Marks the results of a detector that was trained on held-out photos.
         classes: The detector's, learned from the data when it is trained here.
     """
@@ -70,7 +70,7 @@ class MutAtt(Grounder):
             settings.roi_head.bbox_head.num_classes = len(classes)
         super().__init__(**stock.pixel_statistics(settings), **base)
         self.pretrained, self.trains, self.val_candidates = pretrained, trains, val_candidates
-        self.cache_gigabytes = cache_gigabytes
+        self.cache_gigabytes, self.can_answer = cache_gigabytes, trains == "head"
         self._feature_settings = json.dumps(stock.feature_settings(settings), sort_keys=True)
         self._cache: tuple[list, FeatureCache] | None = None
         self._reads_rgb = stock.reads_rgb(settings)

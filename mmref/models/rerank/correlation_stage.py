@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from mmref.core.geometry import Frame
 from mmref.models.base import Features
 from mmref.models.boxes import centres_of, target_boxes
-from mmref.models.heads.centre_targets import focal_loss
+from mmref.models.heads.centre_targets import focal_loss, may_be_unlabelled
 from mmref.models.rccf import build_parts
 from mmref.models.rerank.stage import NO_OBJECT, Stage
 from mmref.models.text.base import EncodedText, TextEncoder
@@ -80,5 +80,8 @@ class CorrelationStage(Stage):
             in_view = ((centres >= 0) & (centres <= sample.placement.canvas_size[0])).all(1)
             heat = self.head.targets(boxes[in_view], *photo["inside"].shape).heat
             weight = len(sample.expressions) / len(heat)
-            found.append(weight * focal_loss(photo["response"], heat.amax(0, keepdim=True)))
+            response, heat = photo["response"], heat.amax(0, keepdim=True)
+            if not self.has_every_object:
+                response = response.masked_fill(may_be_unlabelled(response, heat == 0), NO_OBJECT)
+            found.append(weight * focal_loss(response, heat))
         return {**losses, "loss_objects": torch.stack(found).sum()}

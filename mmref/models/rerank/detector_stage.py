@@ -159,7 +159,8 @@ class DetectorStage(Stage):
         for photo, sample in () if self.imagines else zip(photos, samples, strict=True):
             objects = (sample.gt_instances.bboxes / self.size).clamp(0, 1)
             labels = [self.labels.get(name, -1) for name in sample.record.categories]
-            losses = self.detector.loss(photo, objects, objects.new_tensor(labels).long())
+            names = objects.new_tensor(labels).long()
+            losses = self.detector.loss(photo, objects, names, self.has_every_object)
             for name, loss in losses.items():
                 totals[name] = totals.get(name, 0) + self.weight * len(sample.expressions) * loss
         return totals

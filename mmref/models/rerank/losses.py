@@ -30,7 +30,9 @@ def choice_losses(
     return ranking, misplacement
 
 
-def pool_loss(photos: list[Features], samples: Sequence[DetDataSample], count: int) -> Tensor:
+def pool_loss(
+    photos: list[Features], samples: Sequence[DetDataSample], count: int, has_every_object: bool
+) -> Tensor:
     """Every annotated object, mentioned or not, teaches those near it of the `count` best boxes."""
     losses = []
     for photo, sample in zip(photos, samples, strict=True):
@@ -39,7 +41,9 @@ def pool_loss(photos: list[Features], samples: Sequence[DetDataSample], count: i
         ious, nearest = overlaps(boxes.detach()[:, None], objects)[0].max(1)
         shares = F.normalize(ious * (ious > _NEAR_IOU), 1, 0)
         loss = (_box_errors(boxes, objects[nearest]) * shares).sum()
-        loss = loss + F.binary_cross_entropy_with_logits(fit, (2 * ious - 0.6).clamp(0, 1))
+        is_known = ((ious > _NEAR_IOU) | has_every_object).float()
+        wanted = (2 * ious - 0.6).clamp(0, 1)
+        loss = loss + F.binary_cross_entropy_with_logits(fit, wanted, is_known)
         losses.append(loss * len(sample.expressions))
     return torch.stack(losses).sum()
 

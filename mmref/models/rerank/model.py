@@ -1,8 +1,10 @@
 """A dense first stage and the re-ranking head, as one model."""
 
 import zlib
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import torch
@@ -20,6 +22,7 @@ from mmref.models.rerank.losses import absent_rows, choice_losses, pool_loss
 from mmref.models.rerank.stage import NO_OBJECT, Stage
 
 _FEWEST_TO_SPARE_FROM = 100
+_LEAST_WITH_CONTEXT = 0.05
 
 
 def is_set_aside(image: str, share: float) -> bool:
@@ -38,17 +41,27 @@ class Reranker(Grounder):
         shortlist: How many candidates the head sees: the best by objectness or by the prior.
         absent: For each photo in training, how many other photos' expressions to ask as well, out
             of those whose category it lacks. They teach the answer "not there".
-        calibration_share: These training photos teach nothing else; they fit the two numbers
-            that turn its scores into honest probabilities. With 0, all photos do both.
+        calibration_share: This share of the training photos is held out to calibrate the scores.
+            With 0, all photos both train and calibrate.
         has_photos_to_spare: Learned from the data. A small set needs every photo for the head.
+        has_every_object: Whether every object in the training photos has a label. If not, what
+            is unlabelled is taught neither as background nor as absent. By default, it has if it
+            `lists_unmentioned` objects, which is learned from the data.
     """
 
-    learned_fields = ("has_photos_to_spare",)
+    needs_fp32 = True  # Rounding decides near ties for a place in the pool, and all boxes compete.
+    learned_fields = ("has_photos_to_spare", "lists_unmentioned")
 
     @staticmethod
     def learn(config: dict, records: Sequence[Record]) -> dict:
         names = {Path(record.image).name for record in records}
-        return {"has_photos_to_spare": len(names) >= _FEWEST_TO_SPARE_FROM}
+        has_context = defaultdict(list)
+        for record in records:
+            has_context[record.set_name].append(len(set(record.targets)) < len(record.boxes))
+        return {
+            "has_photos_to_spare": len(names) >= _FEWEST_TO_SPARE_FROM,
+            "lists_unmentioned": all(fmean(x) >= _LEAST_WITH_CONTEXT for x in has_context.values()),
+        }
 
     def __init__(
         self,
@@ -58,6 +71,8 @@ class Reranker(Grounder):
         absent: int = 1,
         calibration_share: float = 0.0,
         has_photos_to_spare: bool = True,
+        has_every_object: bool | None = None,
+        lists_unmentioned: bool = True,
         **base: Any,
     ) -> None:
         super().__init__(**base)
@@ -71,8 +86,15 @@ class Reranker(Grounder):
         self.head = MODELS.build({**widths, **head})
         if self.stage.pixel_statistics:
             self.pixel_mean, self.pixel_std = map(torch.tensor, self.stage.pixel_statistics)
-        self.shortlist, self.absent = shortlist, absent
+        if has_every_object is None:
+            has_every_object = lists_unmentioned
+        self.shortlist, self.absent = shortlist, absent if has_every_object else 0
+        self.stage.has_every_object, self.can_answer = has_every_object, not self.stage.imagines
         self.calibration_share = calibration_share if has_photos_to_spare else 0.0
+        self.calibrates_itself, self.all_calibrate = (
+            self.calibration_share > 0,
+            not calibration_share,
+        )
         self.calibration = nn.Parameter(torch.zeros(2))  # The logarithm of a slope, and a bias.
 
     def image_network(self) -> list[nn.Module]:
@@ -170,7 +192,7 @@ class Reranker(Grounder):
         surprise = F.binary_cross_entropy_with_logits(
             self._calibrated(best), is_hit, reduction="none"
         )
-        calibrates = (aside | (self.calibration_share == 0)) & boxes[:, 0].isfinite()
+        calibrates = (aside | self.all_calibrate) & boxes[:, 0].isfinite()
         return {
             **self._finding_losses(photos, texts, samples),
             "loss_rank": (ranking * ~aside).sum(),
@@ -189,7 +211,9 @@ class Reranker(Grounder):
         samples = [samples[row] for row in rows or [0]]
         losses = self.stage.loss(photos, texts, samples)
         if "fit" in photos[0]:
-            losses["loss_pool"] = pool_loss(photos, samples, self.shortlist)
+            losses["loss_pool"] = pool_loss(
+                photos, samples, self.shortlist, self.stage.has_every_object
+            )
         return {name: loss * bool(rows) for name, loss in losses.items()}
 
 

@@ -106,7 +106,7 @@ class OwlTextEncoder(TextEncoder):
         self.remembered: dict[Phrase, Tensor] = {}
 
     def forward(self, tokens: Tensor, mask: Tensor) -> EncodedText:
-        if self.training or not self.reads_phrases:
+        if self.training or self.remembers or not self.reads_phrases:
             wholes, by_token = self._recall(tokens, mask)
         elif tokens.is_cuda or torch.compiler.is_exporting():
             wholes, by_token = self._read_at_once(tokens, mask)

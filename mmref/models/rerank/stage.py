@@ -37,6 +37,7 @@ class Stage(BaseModule, ABC):
     appearance_channels: int
     evidence_channels = 1
     imagines = False
+    has_every_object = True  # Whether what the training data leaves unlabelled is background.
     pixel_statistics: tuple[Sequence[float], ...] = ()  # A mean and a deviation that it insists on.
 
     @abstractmethod

@@ -21,3 +21,4 @@ class TextEncoder(nn.Module):
     word_channels: int
     state_channels: int
     sentence_channels: int
+    remembers = False  # Set while the same texts are read many times.

@@ -1,0 +1,38 @@
+"""What a table leaves unlabelled is neither background nor absent."""
+
+import numpy as np
+import pytest
+import torch
+
+from mmref.core.records import Record
+from mmref.engine.config import load_config
+from mmref.engine.learned import learn_from
+from mmref.engine.stored import build_model
+from mmref.models.heads.cells import CellDetector
+
+
+def record(objects, set_name=""):
+    boxes = np.zeros((objects, 4), np.float32)
+    return Record("", boxes, ("cup",) * objects, ("the cup",), np.array([0]), set_name=set_name)
+
+
+@pytest.mark.parametrize(
+    ("records", "absent"),
+    [([record(1), record(1)], 0), ([record(1), record(2)], 1), ([record(2), record(1, "b")], 0)],
+)
+def test_only_data_that_lists_unmentioned_objects_teaches_absence(records, absent):
+    config = {**load_config("rerank_tiny_scenes").model, "has_every_object": None}
+    model = build_model(learn_from(config, records))
+    assert (model.absent, model.stage.has_every_object) == (absent, bool(absent))
+
+
+@pytest.mark.parametrize("has_every_object", [True, False])
+def test_an_object_without_a_label_is_taught_away_only_if_labels_are_complete(has_every_object):
+    detector = CellDetector(4, 4, 1, 2, 1, 0.0)
+    photo = {key: value[0] for key, value in detector(torch.randn(1, 4, 2, 2)).items()}
+    photo["cell_worth"] = worth = torch.tensor([1.0, 1.0, -3.0, -3.0], requires_grad=True)
+    top_left = torch.tensor([[0.0, 0.0, 0.5, 0.5]])
+    detector.loss(photo, top_left, torch.tensor([0]), has_every_object)[
+        "loss_cell_worth"
+    ].backward()
+    assert (worth.grad != 0).tolist() == [True, has_every_object, True, True]
