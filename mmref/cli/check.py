@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from mmref.cli.options import add_source_options
+from mmref.cli.outputs import check_outputs
 
 NOTES_SHOWN = 20
 
@@ -25,11 +26,14 @@ def run(args: argparse.Namespace) -> int:
     from rich.console import Console
 
     from mmref.datasets.check import check_sources
-    from mmref.datasets.contact_sheet import save_contact_sheet
+    from mmref.datasets.contact_sheet import check_sheet_name, save_contact_sheet
     from mmref.datasets.sources import open_sources
 
     with Console(stderr=True).status("Checking"):
         sources = open_sources(args.data, args.sets, args.scheme, args.images)
+        if args.sheet:
+            check_outputs([args.sheet], [], (file for x in sources for file in x.files()))
+            check_sheet_name(args.sheet)
         report, records = check_sources(sources, open_photos=not args.no_images)
     if args.json:
         print(json.dumps(report, indent=2))

@@ -10,10 +10,12 @@ from typing import TYPE_CHECKING
 
 from mmref.cli import options
 from mmref.core.errors import MMRefError
-from mmref.core.files import staged
+from mmref.core.files import protect_inputs, staged
 from mmref.core.folder import CONFIG_FILE, Json, read_description, write_description
 
 if TYPE_CHECKING:
+    from mmengine.config import Config
+
     from mmref.core.geometry import Frame
 
 
@@ -34,6 +36,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="for a convolutional network (default: %(default)s)",
     )
     options.add_data_options(parser)
+    parser.add_argument(
+        "--keep-training-photos",
+        action="store_true",
+        help="with --int8, score the photos that the model was trained on too",
+    )
     parser.add_argument("--json", action="store_true", help="print the report as JSON")
     options.add_runtime_options(parser)
 
@@ -50,17 +57,16 @@ def _check_is_free(folder: Path) -> None:
         raise MMRefError(f"{folder} holds other files than an export. Name a new or empty folder.")
 
 
-def _make_int8(args: argparse.Namespace, draft: Path, description: Json, frame: "Frame") -> Json:
-    """Quantise the export in `draft`, and give its figures beside those of fp32."""
-    import mmref
+def _int8_data(args: argparse.Namespace, description: Json) -> tuple["Config", list[str]]:
+    """The config to score with, and the photos to calibrate on."""
     from mmref.datasets.dataset import MissingSplitError
     from mmref.engine.config import choose_data, stored_config
-    from mmref.inference.evaluation import evaluate_config, load_records
-    from mmref.inference.exports.backend import DETECTIONS_GRAPH, PHOTO_GRAPH
-    from mmref.inference.exports.quantisation import quantise_convolutions, quantise_transformer
+    from mmref.inference.evaluation import data_files, load_records, records_to_score
 
     config = stored_config(description, bool(args.data))
     choose_data(config, args.data, args.images, args.sets, args.scheme)
+    config.keep_training_photos = args.keep_training_photos
+    protect_inputs(args.out_dir.glob("*"), data_files(config))
     records = []
     try:
         records = load_records({**config.data, "split": "train"})
@@ -68,10 +74,27 @@ def _make_int8(args: argparse.Namespace, draft: Path, description: Json, frame: 
         config.test_dataloader.dataset.split = "val"  # Even in a table that names no splits.
     except MissingSplitError:
         records = records or load_records({**config.data, "split": None})
+    records_to_score(config, description)  # With none, it refuses before the long work.
+    return config, sorted({record.image for record in records})
+
+
+def _make_int8(
+    args: argparse.Namespace,
+    draft: Path,
+    description: Json,
+    frame: "Frame",
+    data: tuple["Config", list[str]],
+) -> Json:
+    """Quantise the export in `draft`, and give its figures beside those of fp32."""
+    import mmref
+    from mmref.inference.evaluation import evaluate_config
+    from mmref.inference.exports.backend import DETECTIONS_GRAPH, PHOTO_GRAPH
+    from mmref.inference.exports.quantisation import quantise_convolutions, quantise_transformer
+
+    config, paths = data
     photos = []
     if description["export"]["convolutional"]:
-        photos = sorted({record.image for record in records})
-        photos = random.Random(0).sample(photos, min(len(photos), args.calibration_photos))
+        photos = random.Random(0).sample(paths, min(len(paths), args.calibration_photos))
         quantise_convolutions(draft / PHOTO_GRAPH, photos, frame)
     else:
         quantise_transformer(draft / PHOTO_GRAPH)
@@ -98,16 +121,21 @@ def run(args: argparse.Namespace) -> None:
         stored = open_model(args.model)
         from mmref.inference.exports.writing import export_model
 
+        data = _int8_data(args, stored.description) if args.int8 else None
         model = build_grounder(stored)
         description = export_model(model, stored.description, draft)
-        report = _make_int8(args, draft, description, model.frame) if args.int8 else {}
+        report = _make_int8(args, draft, description, model.frame, data) if data else {}
     if args.json:
         print(json.dumps({"folder": str(args.out_dir), **report}))
         return
     print(f"Exported to {args.out_dir}. Use it as: mmref predict IMAGE TEXT --model {args.out_dir}")
     if report:
+        from mmref.engine.training_photos import describe_counts
+
         before, after = (100 * report[key]["precision@0.5"] for key in ("fp32", "int8"))
         print(
             f"Precision at IoU 0.5 on {report['int8']['expressions']:,} expressions: {before:.2f} "
-            f"in fp32, {after:.2f} in int8 ({after - before:+.2f} points)."
+            f"in fp32, {after:.2f} in int8 ({after - before:+.2f} points).",
+            *describe_counts(report["int8"]),
+            sep="\n",
         )

@@ -3,13 +3,15 @@
 import argparse
 import json
 import sys
+from collections.abc import Iterator
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mmref.cli import options
+from mmref.cli.outputs import check_outputs, model_files
 from mmref.core.errors import MMRefError
-from mmref.core.files import staged
+from mmref.core.files import StrPath, protect_inputs, staged
 from mmref.core.folder import nested_dicts
 
 if TYPE_CHECKING:
@@ -74,7 +76,28 @@ def _configure(args: argparse.Namespace, description: dict) -> "Config":
     for _, metric in nested_dicts(config.test_evaluator):
         if metric.get("type") == "GroundingMetric":
             metric.update(files)
+    _check_outputs(args, config)
     return config
+
+
+def _check_outputs(args: argparse.Namespace, config: "Config") -> None:
+    from mmref.engine.config import config_files, find_config
+    from mmref.inference.evaluation import data_files
+
+    def inputs() -> Iterator[StrPath]:
+        yield from model_files(args.checkpoint or args.model)
+        yield from config_files(find_config(args.config)) if args.config else ()
+        yield from filter(None, (sys.modules[name].__file__ for name in args.plugin))
+        if args.candidates not in ("gt", "det"):
+            yield Path(args.candidates).expanduser()
+        yield from data_files(config)
+
+    metrics = [metric for _, metric in nested_dicts(config.test_evaluator)]
+    files = [metric.get(key) for metric in metrics for key in ("out_file", "report_file")]
+    files.append(args.work_dir and Path(args.work_dir, "test.json"))
+    check_outputs(files, [args.work_dir, args.show_dir], inputs())
+    if args.show_dir:  # Each picture's name starts with its number.
+        protect_inputs(args.show_dir.glob(f"{'[0-9]' * 6}*_*.jpg"), inputs())
 
 
 def measure(args: argparse.Namespace) -> dict:
@@ -109,18 +132,22 @@ def format_table(figures: dict) -> str:
     from mmref.engine.training_photos import describe_counts
 
     rows = {**figures.get("parts", {}), "all": figures}
-    shares = [key for key in figures if key.startswith(("accuracy", "precision", "mean_iou"))]
+    keys = dict.fromkeys(key for row in rows.values() for key in row)
+    shares = [key for key in keys if key.startswith(("accuracy", "precision", "mean_iou"))]
     cells = [["", "expressions", *shares]]
     for name, row in rows.items():
-        cells.append(
-            [name, f"{row['expressions']:,}", *(f"{100 * row[key]:.2f}" for key in shares)]
-        )
+        percents = (f"{100 * row[key]:.2f}" if key in row else "-" for key in shares)
+        cells.append([name, f"{row['expressions']:,}", *percents])
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     lines = ["  ".join(map(str.rjust, row, widths)) for row in cells]
     lines.append(
         f"{figures['ms_per_photo']:.1f} ms a photo, {figures['ms_per_expression']:.1f} ms an "
         f"expression. Expressions with unknown words: {figures['with_unknown_words']:,}."
     )
+    if "candidates_per_photo" in figures:
+        lines.append(f"It chose among {figures['candidates_per_photo']:.1f} objects a photo.")
+    if count := figures["unusable_expressions"]:
+        lines.append(f"Unusable expressions, counted as misses: {count:,}.")
     return "\n".join([*lines, *describe_counts(figures)])
 
 

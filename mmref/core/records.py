@@ -22,6 +22,10 @@ class Record:
         image_id: The photo's id in its collection (COCO's, say), if it has one.
         shared_in: The published scheme, such as "refcocog/refs(google)", if it has this photo in
             both a training and a held-out split.
+        lists_only_mentioned: Whether its file lists no unmentioned object, so that the photo
+            probably holds more candidates than `boxes`.
+        unusable: Expressions that a published file's faults cost, "" where even the text is lost.
+            They are scored as misses. A split's first record also holds those of lost photos.
     """
 
     image: str
@@ -34,3 +38,5 @@ class Record:
     size: tuple[int, int] | None = None
     image_id: int | None = None
     shared_in: str = ""
+    lists_only_mentioned: bool = False
+    unusable: tuple[str, ...] = ()

@@ -19,10 +19,13 @@ COLOURS = ("#d81b60", "#1565c0", "#2e7d32", "#e65100")  # One for each expressio
 GREY = "#666666"
 
 
-def save_contact_sheet(records: Sequence[Record], path: StrPath) -> None:
-    """Draw a seeded sample of the records. Unmentioned objects have thin white boxes."""
+def check_sheet_name(path: StrPath) -> None:
     if Path(path).suffix.casefold() not in (".png", ".jpg", ".jpeg", ".webp", ".pdf"):
         raise MMRefError(f"Cannot save a picture as {path}. End its name in .png or .jpg.")
+
+
+def save_contact_sheet(records: Sequence[Record], path: StrPath) -> None:
+    """Draw a seeded sample of the records. Unmentioned objects have thin white boxes."""
     if not records:
         raise MMRefError("There is nothing to draw, as no row can be used. Mend the faults first.")
     picks = sorted(random.Random(0).sample(range(len(records)), min(SAMPLES, len(records))))

@@ -107,6 +107,8 @@ def select(
         parts = {key: [item for item in photos if item[1] in kept] for key, photos in parts.items()}
     for splits, names in chosen:
         source = splits.source
+        if max_photos is not None:  # Rows that name no photo are in no sample of the photos.
+            source = replace(source, annotations=replace(source.annotations, lost={}))
         if not names:
             selection.remarks.append(f"{source.name} has no such split, and is not used here.")
             continue
@@ -208,7 +210,8 @@ def _accept(source: Source, verdict: Verdict, selection: Selection) -> None:
         raise _refusal(source, verdict.faults)
     if verdict.row_faults:
         selection.warnings.append(
-            f"Left out {len(verdict.row_faults):,} unusable entries of {source.name}:"
+            f"Left out {len(verdict.row_faults):,} unusable entries of {source.name}. "
+            "In a score, they count as misses:"
             f"{_listing(verdict.faults)}"
         )
     if verdict.notes:

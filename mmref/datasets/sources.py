@@ -1,7 +1,7 @@
 """From what a user calls DATA to the sets in it, and to the folders of their photos."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -43,6 +43,15 @@ class Source:
             return sum(map(os.path.isfile, _paths(*place, probes)))
 
         return _paths(*max(self._places(), key=found), names)
+
+    def files(self) -> Iterator[StrPath]:
+        """The annotation files, and the photos of every split."""
+        yield self.annotations.file
+        if self.annotations.kind == "refer":
+            yield self.annotations.file.with_name(refer.INSTANCES)
+            yield from self.annotations.file.parent.glob("refs(*).p")
+        for split in self.annotations.splits:
+            yield from self.locate([draft.name for draft in self.annotations.drafts(split)])
 
     def _places(self) -> list[tuple[Path, bool]]:
         """Each folder that may hold the photos, and whether it nests them as ImageCLEF does."""

@@ -4,7 +4,8 @@ import math
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
 import numpy as np
@@ -13,6 +14,7 @@ from mmref.core.errors import MMRefError
 from mmref.core.photos import check_annotated_size, photo_size, read_photo
 from mmref.core.records import Record
 from mmref.core.words import split_words
+from mmref.datasets.box_forms import mistaken_form
 from mmref.datasets.readers.drafts import Box, Draft, Finding, Size
 from mmref.datasets.sources import Source
 
@@ -52,6 +54,16 @@ class Validator:
         self.verdict = Verdict(notes=list(source.annotations.notes))
         self._file = str(source.annotations.file)
         self._good_texts: set[str] = set()
+        if photo_check != PhotoCheck.NONE:
+            self._judge_box_form()
+
+    def _judge_box_form(self) -> None:
+        sample, photos = self.source.annotations.sample, []
+        for boxes, path in zip(sample.values(), self.source.locate(list(sample)), strict=True):
+            with suppress(MMRefError):  # `judge` reports it.
+                photos += [(photo_size(path), boxes)] if _exists(path) else []
+        if message := mistaken_form(self.source.annotations.form, photos):
+            self.verdict.photo_faults += self._findings([None], message)
 
     def include_faults(self, splits: Sequence[str]) -> None:
         """Take over the reader's faults that are, or may be, in these splits."""
@@ -59,7 +71,9 @@ class Validator:
         self.verdict.row_faults += [fault for split, fault in faults if split in (None, *splits)]
 
     def judge(self, split: str, drafts: Sequence[Draft], paths: Sequence[str]) -> None:
-        photo_check = self.photo_check
+        photo_check, records = self.photo_check, self.verdict.records
+        first = len(records)
+        lost = list(self.source.annotations.lost.get(split, ()))
         is_large = len(paths) > LISTED_PHOTOS
         if photo_check != PhotoCheck.NONE and is_large and not any(map(_exists, paths)):
             message = (
@@ -84,7 +98,11 @@ class Validator:
             else:
                 record = self._record(split, draft, path, size)
                 if record.texts:
-                    self.verdict.records.append(record)
+                    records.append(record)
+                else:
+                    lost += record.unusable
+        if lost and len(records) > first:
+            records[first] = replace(records[first], unusable=(*records[first].unusable, *lost))
 
     def _findings(self, rows: Iterable[int | None], message: str) -> list[Finding]:
         return [Finding(self._file, row, message) for row in rows]
@@ -106,10 +124,12 @@ class Validator:
             if not (isinstance(text, str) and text in self._good_texts)
             and not self._accepts_text(text, draft.text_rows[index])
         }
+        unusable = []
         if bad_boxes or bad_texts:
             kept = [index for index in range(len(boxes)) if index not in bad_boxes]
             places = {old: new for new, old in enumerate(kept)}
             said = [i for i, old in enumerate(targets) if old in places and i not in bad_texts]
+            unusable = [str(texts[i]) for i in sorted(set(range(len(texts))) - set(said))]
             boxes, categories = [boxes[i] for i in kept], [categories[i] for i in kept]
             texts, targets = [texts[i] for i in said], [places[targets[i]] for i in said]
         return Record(
@@ -122,6 +142,8 @@ class Validator:
             set_name=self.source.name,
             size=size,
             image_id=draft.image_id,
+            lists_only_mentioned=self.source.annotations.lists_only_mentioned,
+            unusable=tuple(unusable),
         )
 
     def _accepts_text(self, text: str, row: int) -> bool:

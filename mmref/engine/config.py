@@ -46,6 +46,14 @@ def load_config(name: str) -> Config:
     return config
 
 
+def config_files(path: Path) -> Iterator[Path]:
+    """A config that has been read, and those that it inherits from."""
+    if path.is_file():
+        yield path
+        for base in Config._get_base_files(str(path)):
+            yield from config_files(path.parent / base)
+
+
 @contextmanager
 def building(part: str) -> Iterator[None]:
     """Within this, an unknown type or a wrong argument is a mistake in the config."""

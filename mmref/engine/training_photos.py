@@ -75,8 +75,8 @@ class TrainingPhotos:
         if left_out and not kept:
             raise MissingSplitError(
                 f"The model was trained on every photo of this data ({len(left_out):,}), so none "
-                "is left to score. Give other photos, or score these as training photos with "
-                "`mmref test --keep-training-photos`."
+                "is left to score. Give other photos. To score these all the same, pass "
+                "--keep-training-photos, or in a config set keep_training_photos=True."
             )
         return kept, {
             "training_photos_left_out": len(left_out),
@@ -108,6 +108,10 @@ def describe_counts(counts: dict) -> list[str]:
         )
     if photos := counts["training_photos_scored"]:
         remarks.append(f"Scored, though the model was trained on them: {photos:,} photos.")
+    if counts.get("training_photos_unknown"):
+        remarks.append(
+            "The model lists no training photos and its data is not here, so none was left out."
+        )
     return remarks
 
 

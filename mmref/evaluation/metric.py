@@ -43,27 +43,41 @@ def score_answers(record: Record, answers: dict) -> list[dict[str, Any]]:
         }
         if "picks" in answers:
             row["right_object"] = int(answers["picks"][index]) == int(record.targets[index])
+            row["candidates"] = len(record.boxes)
+            row["only_mentioned"] = record.lists_only_mentioned
         rows.append(row)
-    return rows
+    miss = {**rows[0], "box": None, "truth": None, "share_of_photo": None, "unusable": True}
+    miss |= {"score": 0.0, "iou": 0.0, "unknown_words": []}
+    if "picks" in answers:
+        miss["right_object"] = False
+    return rows + [{**miss, "text": text} for text in record.unusable]
 
 
 def summarise(rows: Sequence[dict], thresholds: Sequence[float] = (0.5, 0.75, 0.9)) -> dict:
     overlaps = np.array([row["iou"] for row in rows])
     summary: dict[str, float] = {"expressions": len(rows)}
     if "right_object" in rows[0]:
-        summary["accuracy"] = float(np.mean([row["right_object"] for row in rows]))
+        # Choosing among the mentioned objects alone is far easier than the published task.
+        is_easier = any(row["only_mentioned"] for row in rows)
+        name = "accuracy_among_mentioned" if is_easier else "accuracy"
+        summary[name] = float(np.mean([row["right_object"] for row in rows]))
+        counts = {(row["set"], row["split"], row["image"]): row["candidates"] for row in rows}
+        summary["candidates_per_photo"] = float(np.mean(list(counts.values())))
     summary |= {f"precision@{level}": float(np.mean(overlaps >= level)) for level in thresholds}
     summary["mean_iou"] = float(overlaps.mean())
     scores = np.array([row["score"] for row in rows])
     summary["calibration_error"] = calibration_error(scores, overlaps >= HIT_IOU)
     summary["with_unknown_words"] = sum(bool(row["unknown_words"]) for row in rows)
+    if unusable := sum("unusable" in row for row in rows):
+        summary["unusable_expressions"] = unusable
     return summary
 
 
 @METRICS.register_module()
 class GroundingMetric(BaseMetric):
-    """Precision at each IoU threshold (inclusive), and mean IoU. No answer counts as a miss.
+    """Precision at each IoU threshold (inclusive), and mean IoU.
 
+    No answer counts as a miss, as does an expression that a fault made unusable.
     Several sets or splits are pooled, and each is also given under "parts".
 
     Args:

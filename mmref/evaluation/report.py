@@ -110,6 +110,7 @@ def _figure(row: dict) -> str:
 
 def write_report(rows: list[dict], parts: dict[str, list[dict]], path: StrPath) -> None:
     tables = [_table("Overall", {"All": rows, **(parts if len(parts) > 1 else {})})]
+    rows = [row for row in rows if "unusable" not in row]  # They have no box to group or draw.
     for title, (names, group_of) in _GROUPINGS.items():
         groups: dict[str, list[dict]] = {name: [] for name in names}
         for row in rows:

@@ -14,10 +14,12 @@ from mmengine.logging import print_log
 from mmengine.registry import DefaultScope
 from tqdm import tqdm
 
+from mmref.core.files import StrPath
 from mmref.core.folder import Json
 from mmref.core.photos import read_record_photo
 from mmref.core.records import Record
 from mmref.datasets.detections import DetectionsFile
+from mmref.datasets.sources import open_sources
 from mmref.engine.config import complete_loaders
 from mmref.engine.training_photos import TrainingPhotos
 from mmref.inference.backend import Regions
@@ -112,6 +114,30 @@ def load_records(dataset: dict) -> list[Record]:
     return list(DATASETS.build({**dataset, "pipeline": []}).records())
 
 
+def data_files(config: Config) -> Iterator[StrPath]:
+    """The annotation files and photos of a config's test data."""
+    complete_loaders(config)
+    data = config.test_dataloader.dataset
+    if data.get("type") == "ExpressionDataset" and data.get("path"):
+        for source in open_sources(data.path, *map(data.get, ("sets", "scheme", "images"))):
+            yield from source.files()
+    else:
+        yield from (value for value in data.values() if isinstance(value, str))
+        yield from (record.image for record in load_records(data))
+
+
+def records_to_score(config: Config, description: Json | None) -> tuple[list[Record], dict]:
+    """A config's test data less the model's training photos, and the figures that count those."""
+    complete_loaders(config)
+    dataset = config.test_dataloader.dataset
+    records = load_records(dataset)
+    seen = TrainingPhotos() if description is None else TrainingPhotos.of(description)
+    kept, counts = seen.choose(records, dataset.get("split"), config.get("keep_training_photos"))
+    if not seen.is_known:
+        counts["training_photos_unknown"] = True
+    return [records[place] for place in kept], counts
+
+
 def evaluate_config(
     predictor: Predictor,
     config: Config,
@@ -123,14 +149,9 @@ def evaluate_config(
 
     Args:
         candidates: "gt", "det" or a detections file.
-        description: The model's, if it is to be scored without its training photos.
+        description: The model's, so that its training photos are left out.
     """
-    complete_loaders(config)
-    dataset = config.test_dataloader.dataset
-    records = load_records(dataset)
-    seen = TrainingPhotos() if description is None else TrainingPhotos.of(description)
-    kept, counts = seen.choose(records, dataset.get("split"), config.get("keep_training_photos"))
-    records = [records[place] for place in kept]
+    records, counts = records_to_score(config, description)
     with DefaultScope.overwrite_default_scope("mmdet"):
         evaluator = Evaluator(config.test_evaluator)
     source = candidate_source(candidates, records)
@@ -140,11 +161,8 @@ def evaluate_config(
     if config.get("model", {}).get("saw_test_photos"):
         figures["saw_test_photos"] = True
         _warn("This model's detector was trained on the test photos, which flatters its results.")
-    figures |= counts
-    if not seen.is_known:
-        figures["training_photos_unknown"] = True
-        _warn("This model lists no training photos, and its data is not here. None is left out.")
-    return figures
+    figures.setdefault("unusable_expressions", 0)
+    return figures | counts
 
 
 def candidate_source(candidates: str, records: list[Record]) -> CandidateSource | None:

@@ -66,10 +66,29 @@ def test_scale_and_shift_vary():
         ("rigth guy", None),
         ("donut at 3 o'clock", None),
         ("左の杯", None),
+        ("2nd zebra from the left", "2nd zebra from the right"),
+        ("light blue t-shirt, RIGHT", "light blue t shirt left"),
+        ("the stethoscope by the elepant", "the stethoscope by the elepant"),
+        *(
+            (text, None)
+            for text in (
+                *("donut at 3:00", "donut at three", "pizza 9pm", "donut at noon", "player 23"),
+                *("roght man", "man on the light", "ledt cup", "cup on the lift", "cup on l"),
+                *("sign that says open", "shirt with the letter b", 'the "open" sign', "cup <-"),
+                *("box with OPEN on it", "right angle ruler", "right triangle", "the second zebra"),
+                *("cup right side up", "man who left the room", "door left open", "port side"),
+                *("west tower", "tasse links", "gato derecha", "qwzx cup"),
+            )
+        ),
     ],
 )
 def test_mirrored_text_stays_true(text, mirrored):
     assert mirror_text(text) == mirrored
+
+
+def test_every_expression_of_the_scenes_is_mirrored(scenes):
+    texts = [line.split(",")[1] for line in scenes.read_text().splitlines()[1:]]
+    assert all(mirror_text(text) for text in texts if text)
 
 
 def test_one_doubtful_text_keeps_the_photo_as_it_is():

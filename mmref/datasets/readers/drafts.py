@@ -5,7 +5,7 @@ import pickle
 import reprlib
 import unicodedata
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +13,10 @@ from mmref.core.errors import MMRefError
 
 Box = tuple[float, float, float, float]
 Size = tuple[int, int]
+
+CORNERS = ("x1", "y1", "x2", "y2")
+SIZED = ("x", "y", "w", "h")
+CENTRED = ("cx", "cy", "w", "h")
 
 UNSPLIT = ""
 _SPLIT_SPELLINGS = {
@@ -64,6 +68,10 @@ class Annotations:
     Attributes:
         kind: "table", "refer", "mdetr", "odvg", "transvg" or "minigpt4".
         faults: Rows that could not even be drafted, each with its split if that is known.
+        lost: Those rows' expressions by split, "" where they are not known.
+        lists_only_mentioned: Whether every object in it has an expression.
+        form: A table's box columns.
+        sample: The numbers under them, as written, for some of its photos.
     """
 
     file: Path
@@ -71,6 +79,10 @@ class Annotations:
     packed: dict[str, bytes]
     faults: list[tuple[str | None, Finding]]
     notes: list[Finding]
+    lost: dict[str | None, list[str]]
+    lists_only_mentioned: bool
+    form: tuple[str, ...] = ()
+    sample: dict[str, list[Box]] = field(default_factory=dict)
 
     @property
     def splits(self) -> list[str]:
@@ -89,6 +101,7 @@ class Collector:
         self.drafts: dict[str, dict[str, Draft]] = {}
         self.faults: list[tuple[str | None, Finding]] = []
         self.notes: list[Finding] = []
+        self.lost: dict[str | None, list[str]] = {}
         self._objects: dict[tuple[str, str, Box], int] = {}
         self._spellings: dict[str, str] = {}
 
@@ -127,8 +140,11 @@ class Collector:
             draft.targets.append(target)
             draft.text_rows.append(row)
 
-    def reject(self, row: int, split: str | None, error: Exception) -> None:
+    def reject(
+        self, row: int, split: str | None, error: Exception, texts: Iterable[str] = ("",)
+    ) -> None:
         self.faults.append((split, Finding(str(self.file), row, describe(error))))
+        self.lost.setdefault(split, []).extend(map(str, texts))
 
     def finish(self) -> Annotations:
         self._objects.clear()
@@ -141,7 +157,18 @@ class Collector:
             split: pickle.dumps([draft for draft in self.drafts[split].values() if draft.boxes])
             for split in sorted(self.drafts, key=split_order)
         }
-        return Annotations(self.file, self.kind, packed, self.faults, self.notes)
+        drafts = (draft for photos in self.drafts.values() for draft in photos.values())
+        only_mentioned = self.kind != "refer" and all(
+            len(set(draft.targets)) == len(draft.boxes) for draft in drafts
+        )
+        return Annotations(
+            self.file, self.kind, packed, self.faults, self.notes, self.lost, only_mentioned
+        )
+
+    def state_sizes(self, sizes: dict[str, Size]) -> None:
+        for photos in self.drafts.values():
+            for name in sizes.keys() & photos.keys():
+                photos[name] = photos[name]._replace(size=sizes[name])
 
 
 def describe(error: Exception) -> str:
@@ -158,7 +185,15 @@ def read_box(numbers: Iterable[Any], *, sized: bool) -> Box:
         x1, y1, third, fourth = map(float, () if isinstance(numbers, str) else numbers)
     except MALFORMED as error:
         raise MMRefError(f"The box {reprlib.repr(numbers)} is not four numbers.") from error
-    return (x1, y1, x1 + third, y1 + fourth) if sized else (x1, y1, third, fourth)
+    return corners((x1, y1, third, fourth), SIZED if sized else CORNERS)
+
+
+def corners(numbers: Any, form: tuple[str, ...]) -> Box:
+    """x1, y1, x2, y2, from four numbers (or arrays) that mean what `form` names."""
+    x, y, third, fourth = numbers
+    if form == CENTRED:
+        return x - third / 2, y - fourth / 2, x + third / 2, y + fourth / 2
+    return (x, y, x + third, y + fourth) if form == SIZED else (x, y, third, fourth)
 
 
 def read_categories(coco: dict[str, Any]) -> dict[str, str]:

@@ -69,8 +69,11 @@ def read_mdetr(file: Path, content: dict[str, Any]) -> Annotations:
 
 def read_odvg(file: Path, entries: Entries) -> Annotations:
     def mentions(entry: Any) -> Iterator[_Mention]:
-        for region in entry["grounding"]["regions"]:
-            numbers, phrases = region["bbox"], region["phrase"]
+        regions, caption = entry["grounding"]["regions"], entry["grounding"].get("caption")
+        for region in regions:
+            # MMDetection's refcoco2odvg.py keeps only the expression's root noun as the phrase.
+            is_referred_to = len(regions) == 1 and "tokens_positive" in region and caption
+            numbers, phrases = region["bbox"], caption if is_referred_to else region["phrase"]
             if numbers and isinstance(numbers[0], list):
                 numbers = _only(numbers, phrases)
             box = read_box(numbers, sized=False)

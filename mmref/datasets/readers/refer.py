@@ -73,15 +73,17 @@ def _slim_refs(collector: Collector) -> list[_Ref]:
     """What is used of each ref, so that the rest is freed before the instances are read."""
     refs = []
     for row, ref in enumerate(load_refs(collector.file), 1):
+        splits: list[str] = []
         try:
+            splits = _splits_of(ref["split"])
             texts = [
                 sentence["sent"] if "sent" in sentence else " ".join(sentence["tokens"])
                 for sentence in ref["sentences"]
             ]
-            for split in _splits_of(ref["split"]):
+            for split in splits:
                 refs.append(_Ref(row, split, str(ref["image_id"]), str(ref["ann_id"]), texts))
         except MALFORMED as error:
-            collector.reject(row, None, error)
+            collector.reject(row, splits[0] if len(splits) == 1 else None, error)
     return refs
 
 
@@ -94,7 +96,7 @@ def _join(refs: list[_Ref], instances: _Instances, collector: Collector) -> None
                 photos[key] = _start_photo(collector, instances, *key)
             _add_ref(*photos[key], ref, instances)
         except MALFORMED as error:
-            collector.reject(ref.row, ref.split, error)
+            collector.reject(ref.row, ref.split, error, ref.texts)
 
 
 def _load_instances(file: Path) -> _Instances:

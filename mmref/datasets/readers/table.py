@@ -7,25 +7,30 @@ import math
 import posixpath
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from mmref.core.errors import MMRefError
 from mmref.datasets.readers.drafts import (
+    CENTRED,
+    CORNERS,
+    SIZED,
     UNSPLIT,
     Annotations,
     Box,
     Collector,
     Finding,
-    read_box,
+    corners,
     spell_split,
 )
 from mmref.datasets.readers.numbers import NumberReader
+from mmref.datasets.readers.stated_sizes import SIZE_COLUMNS, StatedSizes
 from mmref.datasets.readers.text_files import open_text
 
-CORNERS = ("x1", "y1", "x2", "y2")
-SIZED = ("x", "y", "w", "h")
 COLUMNS = frozenset({"image", "text", "category", "split", *CORNERS, *SIZED})
+OPTIONAL_COLUMNS = frozenset({"unit", *CENTRED, *SIZE_COLUMNS})
+SAMPLED_PHOTOS, SAMPLED_BOXES = 256, 64  # Of a table, and of each photo, to judge the box form by.
 HEADER_WITHIN_LINES = 50
 
 # Before a text that a spreadsheet would run. The space keeps "'+' key" an ordinary text.
@@ -67,7 +72,7 @@ def read_parquet(file: Path) -> Annotations:
     try:
         with pyarrow.parquet.ParquetFile(file) as table:
             names = table.schema_arrow.names
-            used = [name for name in names if _column_name(name) in COLUMNS]
+            used = [name for name in names if _column_name(name) in COLUMNS | OPTIONAL_COLUMNS]
 
             def rows() -> Rows:
                 batches = table.iter_batches(columns=used)
@@ -159,11 +164,15 @@ def _box_columns(file: Path, header: Sequence[str]) -> tuple[str, ...]:
     forms = [form for form in (CORNERS, SIZED) if set(form) <= set(header)]
     if len(forms) == 2:
         raise MMRefError(f"{file} has both x1, y1, x2, y2 and x, y, w, h. Keep one form of box.")
+    if not forms and set(CENTRED) <= set(header):  # Beside another form, centres are extras.
+        if header.count("cx") + header.count("cy") > 2:
+            raise MMRefError(f"{file} has the column cx or cy twice. Keep one.")
+        forms = [CENTRED]
     if not forms or not {"image", "text"} <= set(header):
         found = ", ".join(name[:30] for name in header[:20] if name) or "none"
         raise MMRefError(
-            f"{file} needs the columns image, text, and either x1, y1, x2, y2 or x, y, w, h. "
-            f"Its columns are: {found}."
+            f"{file} needs the columns image, text, and either x1, y1, x2, y2 or x, y, w, h "
+            f"or cx, cy, w, h. Its columns are: {found}."
         )
     return forms[0]
 
@@ -179,7 +188,9 @@ def _read_rows(
 
     numbers = NumberReader(lambda: column_cells(box_columns), usual_mark)
     has_splits = "split" in header and any(map(_text, column_cells(["split"])))
-    collector = Collector(file, "table")
+    collector, sizes = Collector(file, "table"), StatedSizes(header, numbers)
+    sample: dict[str, list[Box]] = {}
+    is_in_pixels = False
     for row, cells in rows():
         if isinstance(cells, MMRefError):
             collector.reject(row, None, cells)
@@ -193,8 +204,8 @@ def _read_rows(
         try:
             if isinstance(cells.get("text"), list | dict | bytes):
                 raise MMRefError("The text is not one string. Give each expression its own row.")
-            values = [numbers.read(cells.get(column), column) for column in box_columns]
-            box = read_box(values, sized=box_columns == SIZED)
+            values: Any = [numbers.read(cells.get(column), column) for column in box_columns]
+            box = corners(values, box_columns)
             if split is None:
                 raise MMRefError("The split is missing, though other rows have one. Give it.")
             draft = collector.photo(split, name and posixpath.normpath(name.replace("\\", "/")))
@@ -202,10 +213,17 @@ def _read_rows(
         except MMRefError as error:
             collector.reject(row, split, error)
             continue
+        sizes.add(draft.name, box, cells)
+        is_in_pixels |= _text(cells.get("unit")).casefold() in ("px", "pixel", "pixels")
+        if len(sample) < SAMPLED_PHOTOS or draft.name in sample:
+            written = sample.setdefault(draft.name, [])
+            if len(written) < SAMPLED_BOXES and tuple(values) not in written:
+                written.append(tuple(values))
         if not text and isinstance(blank := cells.get("text"), str) and blank:
             message = f"The text {blank!r} is blank, so the row is an object that nobody mentions."
             collector.notes.append(Finding(str(file), row, message))
-    return collector.finish()
+    collector.state_sizes(sizes.by_photo())
+    return replace(collector.finish(), form=box_columns, sample={} if is_in_pixels else sample)
 
 
 def _text(cell: Any) -> str:
