@@ -11,7 +11,7 @@ from mmref.datasets.readers.drafts import CENTRED, CORNERS, SIZED, Box, Size, co
 SLACK = 0.015  # The share of a side by which a rounded box may overshoot it.
 LEAST_MISFITS = 4  # Fewer may well be objects that the photo's edge cuts.
 
-_MEANINGS = {
+_MEANINGS: dict[tuple[str, ...], str] = {
     CORNERS: "two corners",
     SIZED: "a corner and a size",
     CENTRED: "a centre and a size",

@@ -235,3 +235,10 @@ def test_any_row_gives_a_sound_record_or_a_fault(tmp_path_factory, changes):
     assert bool(records) != bool(report["faults"])
     for x1, y1, x2, y2 in (box for record in records for box in record.boxes):
         assert 0 <= x1 < x2 < float("inf") and 0 <= y1 < y2 < float("inf")
+
+
+def test_accents_and_spaces_written_two_ways_are_one_label(tmp_path):
+    labels = ["caf\u00e9 cup,\u00e9t\u00e9", "cafe\u0301\u00a0cup,e\u0301te\u0301"]
+    rows = [f"a.png,cup,{x},2,30,40,{label}" for x, label in enumerate(labels)]
+    (record,) = checked(write_table(tmp_path, f"{HEADER},category,split", *rows))[1]
+    assert record.categories == ("caf\u00e9 cup",) * 2

@@ -122,7 +122,8 @@ class Collector:
         self, row: int, split: str, draft: Draft, box: Box, text: str | None, category: str = ""
     ) -> None:
         """Add an expression, or with no `text` an object that this row does not mention."""
-        category = self._spellings.setdefault(category.strip().casefold(), category.strip())
+        spelling = " ".join(unicodedata.normalize("NFKC", category).casefold().split())
+        category = self._spellings.setdefault(spelling, category.strip())
         target = self._objects.setdefault((split, draft.name, box), len(draft.boxes))
         if target == len(draft.boxes):
             draft.boxes.append(box)
@@ -204,14 +205,18 @@ def read_categories(coco: dict[str, Any]) -> dict[str, str]:
 def read_size(entry: dict[str, Any]) -> Size | None:
     if entry.get("width") is None or entry.get("height") is None:
         return None
-    return int(float(entry["width"])), int(float(entry["height"]))
+    try:
+        return int(float(entry["width"])), int(float(entry["height"]))
+    except MALFORMED as error:
+        size = reprlib.repr((entry["width"], entry["height"]))
+        raise MMRefError(f"The width and height are {size}. Give them in pixels.") from error
 
 
 @functools.lru_cache(maxsize=256)
 def spell_split(name: str) -> str:
     """The usual spelling of a split's name: "Validation" is "val", and "test a" is "testA"."""
     letters = filter(str.isalnum, unicodedata.normalize("NFKC", name).casefold())
-    return _SPLIT_SPELLINGS.get("".join(letters), name.strip())
+    return _SPLIT_SPELLINGS.get("".join(letters), unicodedata.normalize("NFC", name.strip()))
 
 
 def split_in_name(file: Path) -> str:

@@ -69,11 +69,13 @@ def read_mdetr(file: Path, content: dict[str, Any]) -> Annotations:
 
 def read_odvg(file: Path, entries: Entries) -> Annotations:
     def mentions(entry: Any) -> Iterator[_Mention]:
-        regions, caption = entry["grounding"]["regions"], entry["grounding"].get("caption")
+        grounding = entry["grounding"]
+        regions = grounding["regions"]
         for region in regions:
+            numbers, phrases = region["bbox"], region["phrase"]
             # MMDetection's refcoco2odvg.py keeps only the expression's root noun as the phrase.
-            is_referred_to = len(regions) == 1 and "tokens_positive" in region and caption
-            numbers, phrases = region["bbox"], caption if is_referred_to else region["phrase"]
+            if len(regions) == 1 and "tokens_positive" in region:
+                phrases = grounding.get("caption", phrases)
             if numbers and isinstance(numbers[0], list):
                 numbers = _only(numbers, phrases)
             box = read_box(numbers, sized=False)
