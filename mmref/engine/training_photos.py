@@ -32,8 +32,8 @@ class TrainingPhotos:
         """Those of a stored model. One that lists none may still say where its data is."""
         listed = description.get("training_photos")
         if listed is None:
-            records = _training_records(description.get("data") or {})
-            return cls().including(records) if records else cls(is_known=False)
+            found = cls().including(_training_records(description.get("data") or {})).digests
+            return cls(found, is_known=bool(found))
         if not isinstance(listed, str) or len(listed) % DIGEST_LENGTH:
             raise MMRefError("The model's `training_photos` is damaged. Fetch the model again.")
         starts = range(0, len(listed), DIGEST_LENGTH)
