@@ -21,7 +21,6 @@ from mmref.datasets.dataset import records_of
 from mmref.datasets.identity import first_copies
 from mmref.engine.cross_validation import Outcomes, score, train_on
 from mmref.engine.weights import Weights
-from mmref.evaluation.calibration import fit_calibration
 
 _FEWEST_UNSEEN = 4
 
@@ -118,7 +117,7 @@ class BlendHook(Hook):
             folds.append(score(runner, [x for x in unseen if x.image in is_scored], variants))
             _blend(model, self.start, self.start, 0)
         found = dict(zip(shares, map(Outcomes.joined, zip(*folds, strict=True)), strict=True))
-        self.plan.calibrations = {s: fit_calibration(x.scores, x.hits) for s, x in found.items()}
+        self.plan.calibrations = {s: x.calibration() for s, x in found.items()}
         self.plan.precisions = {share: float(x.hits.mean()) for share, x in found.items()}
         return found
 
@@ -165,7 +164,7 @@ class BlendHook(Hook):
                 if after.hits.sum() >= before.hits.sum():
                     break
             if not plan.calibrations and not model.calibrates_itself:
-                plan.calibrations = {plan.share: fit_calibration(after.scores, after.hits)}
+                plan.calibrations = {plan.share: after.calibration()}
             where = f"on {len(set(before.photos)):,} held-out photos"
             _report(runner, where, before.hits.mean(), after.hits.mean())
         elif plan.precisions:

@@ -15,6 +15,7 @@ from mmref.core.thresholds import HIT_IOU
 from mmref.datasets.dataset import RecordDataset
 from mmref.engine.batches import draw_seeds
 from mmref.engine.loop import epoch_steps
+from mmref.evaluation.calibration import fit_calibration
 
 _CONFIDENCE = 0.9
 
@@ -38,6 +39,9 @@ class Outcomes(NamedTuple):
     def quality(self) -> np.ndarray:
         """Hits alone are too coarse to compare two models on a few photos."""
         return self.hits + self.ious
+
+    def calibration(self) -> tuple[float, float]:
+        return fit_calibration(self.scores, self.hits, self.photos)
 
     def beats(self, other: "Outcomes") -> bool:
         """Whether it is better than `other` by more than chance: a paired t-test over photos."""

@@ -137,8 +137,9 @@ def test_platt_scaling_finds_the_slope_and_bias_that_made_the_hits():
     random = np.random.default_rng(0)
     logits = random.normal(0, 3, 20_000)
     hits = random.random(len(logits)) < 1 / (1 + np.exp(-(0.5 * logits - 1)))
-    assert fit_calibration(1 / (1 + np.exp(-logits)), hits) == pytest.approx((0.5, -1), abs=0.05)
-    assert fit_calibration(np.array([0.9]), np.array([True])) == pytest.approx((1, 0), abs=0.15)
+    scores, photos = 1 / (1 + np.exp(-logits)), np.arange(len(logits))
+    assert fit_calibration(scores, hits, photos) == pytest.approx((0.5, -1), abs=0.05)
+    assert fit_calibration(scores[:3], hits[:3], photos[:3]) == (1, 0)
 
 
 def test_a_gain_counts_only_if_it_holds_over_photos():
@@ -181,7 +182,10 @@ def test_a_new_model_is_left_alone_and_a_large_set_is_not_cross_validated(train,
     assert reported(log)[1] >= reported(log)[0]
 
 
-def test_a_new_model_on_few_photos_keeps_all_it_learns_and_is_calibrated(train, tmp_path):
+def test_a_new_model_on_few_photos_keeps_all_it_learns_and_is_calibrated(
+    train, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("mmref.evaluation.calibration._LEAST_GAIN", 0)
     train("plain", "--epochs", 2)
     train("calibrated", "--epochs", 2, extra=blending(calibrates_below=100))
     plain, calibrated = (read_model(tmp_path / x).weights for x in ("plain", "calibrated"))

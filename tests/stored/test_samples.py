@@ -14,7 +14,9 @@ each_sample = pytest.mark.parametrize("sample", SAMPLES, ids=lambda x: f"{x.pare
 
 
 def test_the_current_format_has_samples():
-    assert {NEWEST / name for name in ("rccf", "mutatt", "rerank", "owlvit")} <= set(SAMPLES)
+    assert {NEWEST / name for name in ("rccf", "mutatt", "rerank", "owlvit", "realtime")} <= set(
+        SAMPLES
+    )
 
 
 @each_sample
