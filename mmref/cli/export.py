@@ -128,7 +128,7 @@ def run(args: argparse.Namespace) -> None:
     if args.json:
         print(json.dumps({"folder": str(args.out_dir), **report}))
         return
-    print(f"Exported to {args.out_dir}. Use it as: mmref predict IMAGE TEXT --model {args.out_dir}")
+    print(f"Exported to {args.out_dir}. Use it as: mmref predict PHOTO TEXT --model {args.out_dir}")
     if report:
         from mmref.engine.training_photos import describe_counts
 

@@ -102,6 +102,8 @@ class GroundingRunner(Runner):
         logger = super().build_logger("INFO" if log_level != "DEBUG" else log_level, **options)
         self.console = ConsoleFilter()
         logger.handlers[0].addFilter(self.console)
+        for file in logger.handlers[1:]:  # On a full disk, the next save gives one clear error.
+            file.handleError = lambda record: None
         if self.rank == 0:
             logger.handlers[0].setLevel(log_level)
         return logger

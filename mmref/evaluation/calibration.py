@@ -4,7 +4,7 @@ import numpy as np
 
 # How far the logarithm of the slope and the bias are expected to be from 0, so that a few answers
 # move them only a little.
-_SPREAD = np.array([0.5, 1.0])
+_SPREAD = np.array([1.0, 2.0])
 _LEAST_GAIN = 2.0  # In log-likelihood: Akaike's price for two numbers.
 
 

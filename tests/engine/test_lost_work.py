@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 from mmengine.dataset import DefaultSampler
@@ -68,3 +69,14 @@ def test_a_work_directory_gives_its_newest_weights(train, tmp_path, names_its_ch
     assert read_model(tmp_path / "run").source.name == "epoch_1_step_2.pth"
     train("run", "--epochs", 3, "--resume")
     assert read_model(tmp_path / "run").source.name == "model"
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="It needs a device that is full.")
+def test_a_full_disk_at_the_start_gives_one_message(train, monkeypatch):
+    def write_to_the_full_disk(*arguments):
+        Path("/dev/full").write_text("x")
+
+    monkeypatch.setattr("logging.raiseExceptions", True)
+    monkeypatch.setattr("logging.FileHandler.flush", write_to_the_full_disk)
+    monkeypatch.setattr("mmengine.config.Config.dump", write_to_the_full_disk)
+    assert "No space left" in train("run").refusal()

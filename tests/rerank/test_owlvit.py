@@ -134,6 +134,16 @@ def test_mixed_precision_gives_finite_losses_and_gradients(tuned, scenes, tmp_pa
     assert all(x.grad.isfinite().all() for x in network.parameters() if x.requires_grad)
 
 
+def test_the_default_path_gives_the_exact_answers_on_a_processor_with_bf16(
+    tuned, noise, monkeypatch
+):
+    monkeypatch.setattr("mmref.inference.acceleration.has_fast_bfloat16", lambda device: True)
+    default, exact = (mmref.load(tuned, device="cpu", exact=x) for x in (False, True))
+    assert default.ground(noise, ["cup", "red one"], 5) == exact.ground(
+        noise, ["cup", "red one"], 5
+    )
+
+
 def test_another_script_is_unknown(tuned, noise):
     model = mmref.load(tuned)
     assert model.ground(noise, "the круг")[0].unknown_words == ("круг",)
