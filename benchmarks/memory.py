@@ -20,7 +20,7 @@ from mmengine.registry import HOOKS
 import mmref.plugin
 from mmref.cli import train
 from mmref.cli.main import build_parser
-from mmref.datasets.scenes import arrange, paint
+from mmref.datasets.scenes.generator import arrange, paint
 from mmref.engine import training
 
 WORDS = ["the", "left", "right", "red", "blue", "small", "top", "next", "to", "white"]

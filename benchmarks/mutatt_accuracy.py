@@ -16,12 +16,12 @@ import torch
 from mmengine.evaluator import Evaluator
 
 import mmref
-from mmref.core.geometry import box_iou
-from mmref.core.photos import read_photo
-from mmref.core.records import Record
+from mmref.apis.evaluation import CandidateSource, candidate_source, evaluate
 from mmref.datasets.dataset import ExpressionDataset
 from mmref.evaluation.metric import GroundingMetric
-from mmref.inference.evaluation import CandidateSource, candidate_source, evaluate
+from mmref.structures.geometry import box_iou
+from mmref.structures.records import Record
+from mmref.utils.photos import read_photo
 
 DETECTOR = "facebook/detr-resnet-50"
 DETECTOR_SIZE = {"shortest_edge": 480, "longest_edge": 800}  # The smallest it was trained at.

@@ -23,15 +23,15 @@ import mmref.plugin  # noqa: F401
 from mmdet.structures import DetDataSample
 from mmdet.structures.bbox import bbox2roi
 
-from mmref.core.geometry import Frame
-from mmref.core.photos import read_photo
-from mmref.core.words import extend_vocabulary
-from mmref.engine.config import load_config
-from mmref.engine.stored import build_model
-from mmref.inference.loading import fast_predictor
+from mmref.apis.loading import fast_predictor
+from mmref.checkpoint.model_folder import build_model
+from mmref.config.loading import load_config
 from mmref.models import MutAtt
-from mmref.models.mutatt.guidance import MutualAttention
-from mmref.models.mutatt.layout import Layout
+from mmref.models.roi_heads.guidance import MutualAttention
+from mmref.models.roi_heads.layout import Layout
+from mmref.structures.geometry import Frame
+from mmref.utils.photos import read_photo
+from mmref.utils.words import extend_vocabulary
 
 REGIONS = 10
 TEXTS = [

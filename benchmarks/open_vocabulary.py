@@ -13,9 +13,9 @@ import csv
 from pathlib import Path
 
 import mmref.plugin  # noqa: F401
-from mmref.engine.config import choose_data, load_config, set_epochs
+from mmref.apis.evaluation import load_records
+from mmref.config.loading import choose_data, load_config, set_epochs
 from mmref.engine.training import train
-from mmref.inference.evaluation import load_records
 
 
 def main() -> None:

@@ -17,17 +17,17 @@ from scipy.stats import mannwhitneyu
 from transformers import OwlViTForObjectDetection, OwlViTProcessor
 
 import mmref.plugin
-from mmref.core.geometry import box_iou
-from mmref.core.photos import read_photo
-from mmref.core.records import Record
-from mmref.engine.config import load_config
+from mmref.apis.benchmark import EXPRESSIONS, photo_to_box, processor_name, time_in_turn
+from mmref.apis.evaluation import load_records
+from mmref.apis.predictor import Predictor
+from mmref.apis.reference import plain_predictor, random_model
+from mmref.config.loading import load_config
 from mmref.engine.devices import choose_device
 from mmref.evaluation.statistics import calibration_error, precision_interval
-from mmref.inference.benchmark import EXPRESSIONS, photo_to_box, processor_name, time_in_turn
-from mmref.inference.evaluation import load_records
-from mmref.inference.predictor import Predictor
-from mmref.inference.reference import plain_predictor, random_model
-from mmref.models.rerank.model import is_set_aside
+from mmref.models.grounders.reranker import is_set_aside
+from mmref.structures.geometry import box_iou
+from mmref.structures.records import Record
+from mmref.utils.photos import read_photo
 
 OWLVIT = "google/owlvit-base-patch32"
 

@@ -12,16 +12,16 @@ from pathlib import Path
 import torch
 
 import mmref.plugin
-from mmref.core.folder import write_description
-from mmref.engine.config import load_config
-from mmref.inference.benchmark import photo_to_box, processor_name, sample_photo, time_in_turn
-from mmref.inference.exports.backend import PHOTO_GRAPH
-from mmref.inference.exports.quantisation import quantise_convolutions
-from mmref.inference.exports.runtimes import OnnxRuntimeGraph
-from mmref.inference.exports.writing import export_model
-from mmref.inference.loading import fast_predictor
-from mmref.inference.predictor import Predictor
-from mmref.inference.reference import plain_predictor, random_model
+from mmref.apis.benchmark import photo_to_box, processor_name, sample_photo, time_in_turn
+from mmref.apis.loading import fast_predictor
+from mmref.apis.predictor import Predictor
+from mmref.apis.reference import plain_predictor, random_model
+from mmref.checkpoint.description import write_description
+from mmref.config.loading import load_config
+from mmref.deploy.export import export_model
+from mmref.deploy.onnx_backend import PHOTO_GRAPH
+from mmref.deploy.quantisation import quantise_convolutions
+from mmref.deploy.runtimes import OnnxRuntimeGraph
 
 GFLOP = 51  # Of the image network, without dense heads.
 

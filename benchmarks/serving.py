@@ -23,9 +23,9 @@ import numpy as np
 import psutil
 
 import mmref
-from mmref.inference.benchmark import EXPRESSIONS, processor_name, time_once
-from mmref.inference.media import photos_in
-from mmref.inference.predictor import Predictor
+from mmref.apis.benchmark import EXPRESSIONS, processor_name, time_once
+from mmref.apis.predictor import Predictor
+from mmref.utils.media import photos_in
 
 TOP_K = 3
 TOLERANCE = 1e-3  # In pixels and in scores.

@@ -16,16 +16,16 @@ from mmengine.registry import init_default_scope
 from mmengine.runner import Runner
 
 import mmref.plugin  # noqa: F401
-from mmref.core.records import Record
+from mmref.apis.benchmark import processor_name
+from mmref.apis.evaluation import load_records
+from mmref.apis.reference import plain_config
+from mmref.checkpoint.model_folder import build_model
+from mmref.config.data_values import learn_from
+from mmref.config.loading import choose_data, complete_loaders, load_config
 from mmref.datasets.dataset import RecordDataset
-from mmref.engine.batches import load_batches
-from mmref.engine.config import choose_data, complete_loaders, load_config
+from mmref.datasets.loader.batches import load_batches
 from mmref.engine.devices import choose_device, has_fast_bfloat16
-from mmref.engine.learned import learn_from
-from mmref.engine.stored import build_model
-from mmref.inference.benchmark import processor_name
-from mmref.inference.evaluation import load_records
-from mmref.inference.reference import plain_config
+from mmref.structures.records import Record
 
 
 def one_expression_each(records: list[Record]) -> list[Record]:

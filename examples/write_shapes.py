@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 import mmref.plugin  # noqa: F401
-from mmref.datasets.scenes import write_scenes
+from mmref.datasets.scenes.generator import write_scenes
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("folder", type=Path, help="a new folder")

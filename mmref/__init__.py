@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from mmref.core.errors import MMRefError
 from mmref.samples import sample
+from mmref.utils.errors import MMRefError
 
 if TYPE_CHECKING:
-    from mmref.inference.loading import load
+    from mmref.apis.loading import load
 
 __version__ = "0.1.0"
 __all__ = ["MMRefError", "__version__", "load", "sample"]
@@ -17,6 +17,6 @@ __all__ = ["MMRefError", "__version__", "load", "sample"]
 def __getattr__(name: str) -> Any:
     if name != "load":
         raise AttributeError(f"module 'mmref' has no attribute {name!r}")
-    from mmref.inference.loading import load
+    from mmref.apis.loading import load
 
     return load

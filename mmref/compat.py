@@ -17,8 +17,8 @@ from typing import NoReturn
 import mmengine.config.config
 from torch import Tensor
 
-from mmref.core.errors import MMRefError
-from mmref.core.opencv import import_opencv
+from mmref.utils.errors import MMRefError
+from mmref.utils.opencv import import_opencv
 
 try:
     import torchvision

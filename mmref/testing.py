@@ -20,11 +20,11 @@ from PIL import Image
 from torch import Tensor
 
 import mmref.plugin
-from mmref.datasets.scenes import write_scenes
-from mmref.engine.config import choose_data, drop_pretrained, load_config, set_epochs
-from mmref.inference.backend import Regions
-from mmref.inference.predictor import EncodedPhoto, Predictor
-from mmref.inference.torch_backend import EagerBackend
+from mmref.apis.predictor import EncodedPhoto, Predictor
+from mmref.config.loading import choose_data, drop_pretrained, load_config, set_epochs
+from mmref.datasets.scenes.generator import write_scenes
+from mmref.deploy.backend import Regions
+from mmref.deploy.torch_backend import EagerBackend
 from mmref.models import Grounder
 
 _TEXTS = ["shape", "the leftmost shape", "the small red circle nearest the large blue square"]

@@ -7,7 +7,7 @@ from hypothesis import settings
 
 import mmref.plugin
 from mmref.cli.main import main
-from mmref.datasets.scenes import write_scenes
+from mmref.datasets.scenes.generator import write_scenes
 from tests.processes import unformatted
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)

@@ -18,7 +18,7 @@ from mmref.cli.main import main
 
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(
-    ["mmref.plugin", "mmref.inference.evaluation", "mmdet.visualization", "torch._dynamo"]
+    ["mmref.plugin", "mmref.apis.evaluation", "mmdet.visualization", "torch._dynamo"]
 )
 
 

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from mmref.engine.config import load_config
+from mmref.config.loading import load_config
 
 # As on Python 3.14 with a current setuptools.
 _WITHOUT_OLD_MODULES = """
@@ -57,7 +57,7 @@ def test_a_library_loads_without_its_display_libraries_only(needed, loads, tmp_p
     build("user.so", source, needed, "-Wl,-z,now")
     (tmp_path / needed).unlink()
     program = (
-        "import ctypes, pathlib, sys; from mmref.core.opencv import load_without_display;"
+        "import ctypes, pathlib, sys; from mmref.utils.opencv import load_without_display;"
         "load_without_display(pathlib.Path(sys.argv[1])); print(ctypes.CDLL(sys.argv[1]).sum())"
     )
     command = [sys.executable, "-c", program, tmp_path / "user.so"]

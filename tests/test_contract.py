@@ -7,9 +7,9 @@ import pytest
 import torch
 from mmengine.registry import RUNNERS
 
-from mmref.core.bundled import bundled_configs
-from mmref.engine.config import choose_data, load_config
-from mmref.engine.stored import read_model
+from mmref.checkpoint.model_folder import read_model
+from mmref.config.bundled import bundled_configs
+from mmref.config.loading import choose_data, load_config
 from mmref.engine.training import train
 from mmref.testing import Contract, one_step_config
 from tests.small_owlvit import SMALL_OWLVIT

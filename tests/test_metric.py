@@ -3,8 +3,8 @@ import json
 import numpy as np
 import pytest
 
-from mmref.core.records import Record
 from mmref.evaluation.metric import GroundingMetric
+from mmref.structures.records import Record
 
 
 def sample(boxes, scores, split="val", **more):

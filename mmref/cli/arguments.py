@@ -7,9 +7,9 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from mmref.core.errors import MMRefError
-from mmref.core.photo_formats import IMAGE_SUFFIXES
-from mmref.inference.media import VIDEO_SUFFIXES
+from mmref.utils.errors import MMRefError
+from mmref.utils.media import VIDEO_SUFFIXES
+from mmref.utils.photo_formats import IMAGE_SUFFIXES
 
 _SUFFIX = re.compile(r"(?<=\S)\.[a-z][a-z0-9]{1,4}$")
 _SPELT_AS_PATH = re.compile(r"^(\.{0,2}|~|[a-z]:)[/\\]|\S[/\\]$")

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mmref.cli import options
-from mmref.core.errors import MMRefError
+from mmref.utils.errors import MMRefError
 
 if TYPE_CHECKING:
-    from mmref.inference.predictor import Predictor
+    from mmref.apis.predictor import Predictor
     from mmref.models import Grounder
 
 
@@ -28,9 +28,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def _grounder(args: argparse.Namespace, plain: bool) -> "Grounder":
     """The model or its reference. An export's reference is the same network with random weights."""
     import mmref.plugin  # noqa: F401
-    from mmref.engine.config import load_config
-    from mmref.inference.loading import build_grounder, exported_description, open_model
-    from mmref.inference.reference import plain_config, random_model
+    from mmref.apis.loading import build_grounder, exported_description, open_model
+    from mmref.apis.reference import plain_config, random_model
+    from mmref.config.loading import load_config
 
     exported = exported_description(args.model)
     if not (args.config or exported):
@@ -42,12 +42,12 @@ def _grounder(args: argparse.Namespace, plain: bool) -> "Grounder":
 
 
 def measure(args: argparse.Namespace) -> dict:
-    from mmref.inference.benchmark import benchmark, sample_photo
-    from mmref.inference.loading import exported_description, fast_predictor, load
+    from mmref.apis.benchmark import benchmark, sample_photo
+    from mmref.apis.loading import exported_description, fast_predictor, load
 
     def make_reference() -> "Predictor":
+        from mmref.apis.reference import plain_predictor
         from mmref.engine.devices import choose_device, set_threads
-        from mmref.inference.reference import plain_predictor
 
         set_threads(args.threads)
         return plain_predictor(_grounder(args, plain=True), choose_device(args.device))

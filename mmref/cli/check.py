@@ -26,8 +26,8 @@ def run(args: argparse.Namespace) -> int:
     from rich.console import Console
 
     from mmref.datasets.check import check_sources
-    from mmref.datasets.contact_sheet import check_sheet_name, save_contact_sheet
     from mmref.datasets.sources import open_sources
+    from mmref.visualization.contact_sheet import check_sheet_name, save_contact_sheet
 
     with Console(stderr=True).status("Checking"):
         sources = open_sources(args.data, args.sets, args.scheme, args.images)
@@ -62,7 +62,7 @@ def _print_counts(parts: dict[str, Any]) -> None:
 
 
 def _print_findings(kind: str, findings: Sequence[dict[str, Any]], limit: int) -> None:
-    from mmref.datasets.readers.drafts import Finding
+    from mmref.datasets.readers.raw import Finding
 
     print(f"{len(findings):,} {kind}{'s' * (len(findings) != 1)}")
     for finding in findings[:limit]:

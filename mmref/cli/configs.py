@@ -3,9 +3,9 @@
 import argparse
 from pathlib import Path
 
-from mmref.core.bundled import CONFIG_ROOT, bundled_configs
-from mmref.core.errors import MMRefError
-from mmref.core.files import staged
+from mmref.config.bundled import CONFIG_ROOT, bundled_configs
+from mmref.utils.errors import MMRefError
+from mmref.utils.files import staged
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from mmref.cli import options
 
 if TYPE_CHECKING:
-    from mmref.inference.predictor import Predictor
+    from mmref.apis.predictor import Predictor
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,10 +32,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _train_and_test(args: argparse.Namespace) -> tuple["Predictor", list[dict]]:
     import mmref.plugin
-    from mmref.engine.config import load_config, set_epochs
+    from mmref.apis.evaluation import evaluate_config
+    from mmref.config.loading import load_config, set_epochs
     from mmref.engine.devices import set_threads
     from mmref.engine.training import train
-    from mmref.inference.evaluation import evaluate_config
 
     set_threads(args.threads)
     config = load_config("rccf_tiny_scenes")
@@ -56,10 +56,10 @@ def run(args: argparse.Namespace) -> None:
     print("Generating scenes of shapes, then training on them.", file=sys.stderr)
     with redirect_stdout(sys.stderr):
         model, rows = _train_and_test(args)
-    from mmref.core.photos import read_photo
-    from mmref.datasets.scene_language import KINDS, kind_of
+    from mmref.datasets.scenes.language import KINDS, kind_of
     from mmref.evaluation.metric import summarise
-    from mmref.inference.drawing import draw_answers, save_picture, tile
+    from mmref.utils.photos import read_photo
+    from mmref.visualization.drawing import draw_answers, save_picture, tile
 
     kinds = {kind: [row for row in rows if kind_of(row["text"]) == kind] for kind in KINDS}
     print("Precision at IoU 0.5 on unseen scenes:")

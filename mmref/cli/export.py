@@ -8,15 +8,16 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from mmref.checkpoint.description import CONFIG_FILE, read_description, write_description
 from mmref.cli import options
-from mmref.core.errors import MMRefError
-from mmref.core.files import protect_inputs, staged
-from mmref.core.folder import CONFIG_FILE, Json, read_description, write_description
+from mmref.utils.errors import MMRefError
+from mmref.utils.files import protect_inputs, staged
+from mmref.utils.nested import Json
 
 if TYPE_CHECKING:
     from mmengine.config import Config
 
-    from mmref.core.geometry import Frame
+    from mmref.structures.geometry import Frame
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -59,9 +60,10 @@ def _check_is_free(folder: Path) -> None:
 
 def _int8_data(args: argparse.Namespace, description: Json) -> tuple["Config", list[str]]:
     """The config to score with, and the photos to calibrate on."""
+    from mmref.apis.evaluation import data_files, load_records, records_to_score
+    from mmref.checkpoint.model_folder import stored_config
+    from mmref.config.loading import choose_data
     from mmref.datasets.dataset import MissingSplitError
-    from mmref.engine.config import choose_data, stored_config
-    from mmref.inference.evaluation import data_files, load_records, records_to_score
 
     config = stored_config(description, bool(args.data))
     choose_data(config, args.data, args.images, args.sets, args.scheme)
@@ -87,9 +89,9 @@ def _make_int8(
 ) -> Json:
     """Quantise the export in `draft`, and give its figures beside those of fp32."""
     import mmref
-    from mmref.inference.evaluation import evaluate_config
-    from mmref.inference.exports.backend import DETECTIONS_GRAPH, PHOTO_GRAPH
-    from mmref.inference.exports.quantisation import quantise_convolutions, quantise_transformer
+    from mmref.apis.evaluation import evaluate_config
+    from mmref.deploy.onnx_backend import DETECTIONS_GRAPH, PHOTO_GRAPH
+    from mmref.deploy.quantisation import quantise_convolutions, quantise_transformer
 
     config, paths = data
     photos = []
@@ -115,11 +117,11 @@ def run(args: argparse.Namespace) -> None:
     _check_is_free(args.out_dir)
     options.require_packages("Exporting", "onnx", "onnxscript", "onnxruntime")
     with redirect_stdout(sys.stderr), staged(args.out_dir) as draft:
-        from mmref.inference.loading import build_grounder, open_model
+        from mmref.apis.loading import build_grounder, open_model
 
         options.import_plugins(args.plugin)
         stored = open_model(args.model)
-        from mmref.inference.exports.writing import export_model
+        from mmref.deploy.export import export_model
 
         data = _int8_data(args, stored.description) if args.int8 else None
         model = build_grounder(stored)
@@ -130,7 +132,7 @@ def run(args: argparse.Namespace) -> None:
         return
     print(f"Exported to {args.out_dir}. Use it as: mmref predict PHOTO TEXT --model {args.out_dir}")
     if report:
-        from mmref.engine.training_photos import describe_counts
+        from mmref.datasets.training_photos import describe_counts
 
         before, after = (100 * report[key]["precision@0.5"] for key in ("fp32", "int8"))
         print(

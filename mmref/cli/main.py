@@ -10,7 +10,7 @@ import sys
 from collections.abc import Sequence
 
 from mmref import __version__
-from mmref.core.errors import MMRefError, first_line
+from mmref.utils.errors import MMRefError, first_line
 
 # Each is a module of this package with `add_arguments(parser)` and `run(args)`. Its docstring is
 # its help. It imports heavy libraries inside `run`, so that `--help` answers at once.

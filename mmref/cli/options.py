@@ -4,7 +4,7 @@ import argparse
 import importlib.util
 from pathlib import Path
 
-from mmref.core.errors import MMRefError
+from mmref.utils.errors import MMRefError
 
 
 def positive_int(text: str) -> int:
@@ -75,7 +75,7 @@ def require_packages(job: str, *names: str) -> None:
 def import_plugins(names: list[str]) -> None:
     if names:
         import mmref.plugin  # noqa: F401  # Their own imports of MMDetection depend on it.
-        from mmref.engine.config import allow_imports_from
+        from mmref.config.loading import allow_imports_from
 
         allow_imports_from(Path.cwd())
     for name in names:

@@ -4,9 +4,9 @@ import itertools
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from mmref.core.errors import MMRefError
-from mmref.core.files import StrPath, protect_inputs
-from mmref.core.folder import locate
+from mmref.checkpoint.description import locate
+from mmref.utils.errors import MMRefError
+from mmref.utils.files import StrPath, protect_inputs
 
 
 def check_outputs(

@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 from PIL import Image
 
-from mmref.core.errors import MMRefError
-from mmref.core.files import protect_inputs
-from mmref.core.photos import read_photo
-from mmref.inference.drawing import check_picture_name, is_drawn_by_us
-from mmref.inference.media import estimate_frames, frames_of, is_video, photos_in
+from mmref.utils.errors import MMRefError
+from mmref.utils.files import protect_inputs
+from mmref.utils.media import estimate_frames, frames_of, is_video, photos_in
+from mmref.utils.photos import read_photo
+from mmref.visualization.drawing import check_picture_name, is_drawn_by_us
 
 _FILE_SUFFIX = re.compile(r"\.(?!v\d+$)[a-z][a-z0-9]{0,6}", re.IGNORECASE)  # Not run.v2 or at0.5.
 

@@ -7,12 +7,12 @@ from contextlib import redirect_stdout
 from typing import TYPE_CHECKING
 
 from mmref.cli import options
-from mmref.core.errors import MMRefError
+from mmref.utils.errors import MMRefError
 
 if TYPE_CHECKING:
+    from mmref.apis.predictor import EncodedTexts, Predictor
     from mmref.cli.photo_sources import Item
-    from mmref.inference.answers import Answer, Box
-    from mmref.inference.predictor import EncodedTexts, Predictor
+    from mmref.structures.answers import Answer, Box
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -51,7 +51,7 @@ def _answer(
     args: argparse.Namespace, model: "Predictor", texts: "EncodedTexts", item: "Item"
 ) -> bool:
     """Print the answers for one photo, or why it has none. Gives whether it could be read."""
-    from mmref.inference.drawing import draw_answers, save_picture
+    from mmref.visualization.drawing import draw_answers, save_picture
 
     heading, image, picture = item
     if isinstance(image, MMRefError):
@@ -73,13 +73,13 @@ def _answer(
 
 
 def run(args: argparse.Namespace) -> int:
+    from mmref.apis.loading import load
+    from mmref.apis.predictor import check_choice, no_known_word
+    from mmref.checkpoint.description import locate, model_files
     from mmref.cli.arguments import split_arguments
     from mmref.cli.photo_sources import PhotoSources
     from mmref.cli.progress import progress
-    from mmref.core.folder import locate, model_files
-    from mmref.core.words import split_words
-    from mmref.inference.loading import load
-    from mmref.inference.predictor import check_choice, no_known_word
+    from mmref.utils.words import split_words
 
     # Mistakes in the input are told before the wait for a model.
     paths, sentences = split_arguments([args.photo, *args.texts])

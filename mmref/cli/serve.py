@@ -5,8 +5,8 @@ import signal
 import sys
 from pathlib import Path
 
+from mmref.checkpoint.description import READY_MADE
 from mmref.cli import options
-from mmref.core.folder import READY_MADE
 from mmref.serve.limits import MB, Limits
 
 _PACKAGES = ("fastapi", "fastapi-offline", "uvicorn", "python-multipart", "cachetools")
@@ -52,7 +52,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     options.require_packages("Serving", *_PACKAGES)
-    from mmref.inference.loading import load
+    from mmref.apis.loading import load
     from mmref.serve.listener import Listener
     from mmref.serve.server import Server
 

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING
 
 from mmref.cli import options
 from mmref.cli.outputs import check_outputs, model_files
-from mmref.core.errors import MMRefError
-from mmref.core.files import StrPath, protect_inputs, staged
-from mmref.core.folder import nested_dicts
+from mmref.utils.errors import MMRefError
+from mmref.utils.files import StrPath, protect_inputs, staged
+from mmref.utils.nested import nested_dicts
 
 if TYPE_CHECKING:
     from mmengine.config import Config
@@ -52,7 +52,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _configure(args: argparse.Namespace, description: dict) -> "Config":
-    from mmref.engine.config import choose_data, load_config, override, stored_config
+    from mmref.checkpoint.model_folder import stored_config
+    from mmref.config.loading import choose_data, load_config, override
 
     config = (
         load_config(args.config) if args.config else stored_config(description, bool(args.data))
@@ -81,8 +82,8 @@ def _configure(args: argparse.Namespace, description: dict) -> "Config":
 
 
 def _check_outputs(args: argparse.Namespace, config: "Config") -> None:
-    from mmref.engine.config import config_files, find_config
-    from mmref.inference.evaluation import data_files
+    from mmref.apis.evaluation import data_files
+    from mmref.config.loading import config_files, find_config
 
     def inputs() -> Iterator[StrPath]:
         yield from model_files(args.checkpoint or args.model)
@@ -102,15 +103,15 @@ def _check_outputs(args: argparse.Namespace, config: "Config") -> None:
 
 def measure(args: argparse.Namespace) -> dict:
     import mmref.plugin  # noqa: F401
-    from mmref.engine.processes import join_processes
-    from mmref.inference.evaluation import evaluate_config
-    from mmref.inference.loading import (
+    from mmref.apis.evaluation import evaluate_config
+    from mmref.apis.loading import (
         build_grounder,
         exported_description,
         fast_predictor,
         load,
         open_model,
     )
+    from mmref.engine.distributed import join_processes
 
     options.import_plugins(args.plugin)
     join_processes(args.launcher, args.device)
@@ -129,7 +130,7 @@ def measure(args: argparse.Namespace) -> dict:
 
 def format_table(figures: dict) -> str:
     """A row for each set and split, and one for all of them; shares are in per cent."""
-    from mmref.engine.training_photos import describe_counts
+    from mmref.datasets.training_photos import describe_counts
 
     rows = {**figures.get("parts", {}), "all": figures}
     keys = dict.fromkeys(key for row in rows.values() for key in row)

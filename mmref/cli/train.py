@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mmref.cli import options
-from mmref.core.errors import MMRefError
+from mmref.utils.errors import MMRefError
 
 if TYPE_CHECKING:
     from mmengine.config import Config
@@ -42,7 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def configure(args: argparse.Namespace) -> "Config":
-    from mmref.engine.config import choose_data, drop_pretrained, load_config, override, set_epochs
+    from mmref.config.loading import choose_data, drop_pretrained, load_config, override, set_epochs
 
     config = load_config(args.config)
     choose_data(config, args.data, args.images, args.sets, args.scheme)

@@ -9,9 +9,9 @@ from pathlib import Path, PurePosixPath
 from rich.markup import escape
 from rich.progress import Progress
 
-from mmref.core.errors import MMRefError
-from mmref.core.files import staged
 from mmref.datasets.sources import COCO_PHOTOS, COCO_SETS
+from mmref.utils.errors import MMRefError
+from mmref.utils.files import staged
 
 # The folder inside each official zip, and its place in a refer root.
 PLACES = {

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mmref.datasets.readers.drafts import CENTRED, CORNERS, SIZED, Box, Size, corners
+from mmref.datasets.readers.raw import CENTRED, CORNERS, SIZED, Box, Size, corners
 
 SLACK = 0.015  # The share of a side by which a rounded box may overshoot it.
 LEAST_MISFITS = 4  # Fewer may well be objects that the photo's edge cuts.

@@ -5,12 +5,12 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from mmref.core.collector import collection_paused
-from mmref.core.records import Record
 from mmref.datasets.identity import first_copies
-from mmref.datasets.readers.drafts import Finding, is_held_out, split_order
+from mmref.datasets.readers.raw import Finding, is_held_out, split_order
 from mmref.datasets.sources import Source
 from mmref.datasets.validation import PhotoCheck, Validator, Verdict
+from mmref.structures.records import Record
+from mmref.utils.garbage import collection_paused
 
 
 def check_sources(
@@ -38,8 +38,8 @@ def _judge(source: Source, photo_check: PhotoCheck) -> Verdict:
     validator.include_faults(source.annotations.splits)
     for split in source.annotations.splits:
         with collection_paused():
-            drafts = source.annotations.drafts(split)
-        validator.judge(split, drafts, source.locate([draft.name for draft in drafts]))
+            raw_records = source.annotations.raw_records(split)
+        validator.judge(split, raw_records, source.locate([raw.name for raw in raw_records]))
     verdict = validator.verdict
     if not verdict.records and not verdict.faults:
         message = "No row has an expression. Give the text of the objects that are referred to."

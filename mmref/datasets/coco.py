@@ -9,8 +9,8 @@ from mmdet.datasets import CocoDataset
 from mmdet.registry import DATASETS
 from mmengine.logging import print_log
 
-from mmref.core.files import StrPath
 from mmref.datasets.sources import COCO_SETS, held_out_photo_ids
+from mmref.utils.files import StrPath
 
 
 @DATASETS.register_module()

@@ -10,13 +10,13 @@ from mmdet.registry import DATASETS
 from mmengine.dataset import BaseDataset
 from mmengine.logging import print_log
 
-from mmref.core.collector import collection_paused
-from mmref.core.errors import MMRefError
-from mmref.core.files import StrPath
-from mmref.core.records import Record
 from mmref.datasets.selection import MissingSplitError, select
 from mmref.datasets.sources import open_sources
 from mmref.datasets.validation import PhotoCheck
+from mmref.structures.records import Record
+from mmref.utils.errors import MMRefError
+from mmref.utils.files import StrPath
+from mmref.utils.garbage import collection_paused
 
 __all__ = ["ExpressionDataset", "MissingSplitError", "RecordDataset", "SkippedSampleError"]
 

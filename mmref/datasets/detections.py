@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mmref.core.errors import MMRefError
-from mmref.core.files import MAX_FILE_BYTES, StrPath, check_file_size
-from mmref.core.records import Record
-from mmref.core.thresholds import MIN_SCORE, lowered_threshold
 from mmref.datasets.readers.text_files import load_json
+from mmref.structures.records import Record
+from mmref.structures.thresholds import MIN_SCORE, lowered_threshold
+from mmref.utils.errors import MMRefError
+from mmref.utils.files import MAX_FILE_BYTES, StrPath, check_file_size
 
 _FORMAT = 'a JSON list of {"image_id", "bbox": [x, y, w, h], "category_id", "score"}'
 _WHOLE_NUMBER = re.compile(r"(?:COCO_[a-z]+\d{4}_)?0*(\d+)(?:\.0+)?")

@@ -11,7 +11,6 @@ from pathlib import Path
 
 from rich.progress import Progress, TaskID
 
-from mmref.core.errors import MMRefError
 from mmref.datasets.archives import (
     MAX_UNPACKED_BYTES,
     DamagedArchiveError,
@@ -20,6 +19,7 @@ from mmref.datasets.archives import (
     unpack,
 )
 from mmref.datasets.sources import COCO_SETS
+from mmref.utils.errors import MMRefError
 
 # The annotations' own host is down, so they come from the Wayback Machine's copies of it.
 _ARCHIVED = (

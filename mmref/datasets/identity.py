@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from mmref.datasets.readers.published import coco_id
+from mmref.datasets.readers.mentions import coco_id
 
 DIGEST_LENGTH = 8  # Base64 digits. Among 100,000 photos, one in 10^9 others is taken for one.
 _COCO_2017_NAME = re.compile(r"(?:train|val)2017[/\\](\d{12})\.\w+$")

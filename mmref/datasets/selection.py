@@ -6,12 +6,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from mmref.core.errors import MMRefError
-from mmref.core.records import Record
 from mmref.datasets.identity import first_copies
-from mmref.datasets.readers.drafts import UNSPLIT, Draft, Finding, is_held_out, spell_split
+from mmref.datasets.readers.raw import UNSPLIT, Finding, RawRecord, is_held_out, spell_split
 from mmref.datasets.sources import Source
 from mmref.datasets.validation import PhotoCheck, Validator, Verdict
+from mmref.structures.records import Record
+from mmref.utils.errors import MMRefError
 
 VALIDATION_SHARE = 0.1
 # The official releases have a few wordless sentences and empty boxes that users cannot mend.
@@ -33,7 +33,7 @@ class Selection:
     differs_from_first_release: bool = False  # Whose checkpoints must resume all the same.
 
 
-Photos = list[tuple[Draft, str]]  # Drafts, each with its photo's path.
+Photos = list[tuple[RawRecord, str]]  # Drafts, each with its photo's path.
 
 
 class _Splits:
@@ -51,15 +51,19 @@ class _Splits:
 
     def photos(self, split: str) -> Photos:
         if split in self.source.annotations.splits:
-            drafts = self.source.annotations.drafts(split)
+            raw_records = self.source.annotations.raw_records(split)
         else:
-            drafts = self.source.annotations.drafts(UNSPLIT)
-            drafts = [x for x in drafts if (x.name in self._validation) == (split == "val")]
-        return list(zip(drafts, self.source.locate([x.name for x in drafts]), strict=True))
+            raw_records = self.source.annotations.raw_records(UNSPLIT)
+            raw_records = [
+                x for x in raw_records if (x.name in self._validation) == (split == "val")
+            ]
+        return list(
+            zip(raw_records, self.source.locate([x.name for x in raw_records]), strict=True)
+        )
 
     @cached_property
     def _validation(self) -> set[str]:
-        paths = {draft.name: path for draft, path in self.photos(UNSPLIT) if draft.texts}
+        paths = {raw.name: path for raw, path in self.photos(UNSPLIT) if raw.texts}
         firsts = first_copies(paths.values()) if self.finds_copies else {}
         copies = defaultdict(list)
         for name in _shuffled(paths, self.seed):
@@ -73,7 +77,7 @@ class _Splits:
         ids: dict[bool, set[int | None]] = {False: set(), True: set()}
         annotations = self.source.annotations
         for split in annotations.splits if annotations.kind == "refer" else ():
-            ids[is_held_out(split)].update(x.image_id for x in annotations.drafts(split))
+            ids[is_held_out(split)].update(x.image_id for x in annotations.raw_records(split))
         return (ids[False] & ids[True]) - {None}
 
 
@@ -102,7 +106,7 @@ def select(
         others = [_Splits(source, seed, finds_copies) for source in held_out_by]
         _leave_out_held_out(parts, [*sets, *others], selection)
     if max_photos is not None:
-        paths = (path for photos in parts.values() for draft, path in photos if draft.texts)
+        paths = (path for photos in parts.values() for raw, path in photos if raw.texts)
         kept = set(_shuffled(paths, seed)[:max_photos])
         parts = {key: [item for item in photos if item[1] in kept] for key, photos in parts.items()}
     for splits, names in chosen:
@@ -116,7 +120,7 @@ def select(
         validator.include_faults([*names, UNSPLIT])
         for name in names:
             photos = parts.pop((source.name, name))
-            validator.judge(name, [draft for draft, _ in photos], [path for _, path in photos])
+            validator.judge(name, [raw for raw, _ in photos], [path for _, path in photos])
         if shared := splits.shared_by_design():
             scheme = f"{source.name}/{source.annotations.file.stem}"
             validator.verdict.records = [

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from mmref.core.collector import collection_paused
-from mmref.core.errors import MMRefError
-from mmref.core.files import StrPath
 from mmref.datasets.readers import refer
-from mmref.datasets.readers.drafts import MALFORMED, Annotations, describe, is_held_out
 from mmref.datasets.readers.formats import read_annotations
+from mmref.datasets.readers.raw import MALFORMED, Annotations, describe, is_held_out
+from mmref.utils.errors import MMRefError
+from mmref.utils.files import StrPath
+from mmref.utils.garbage import collection_paused
 
 COCO_SETS = ("refcoco", "refcoco+", "refcocog")
 COCO_PHOTOS = "images/mscoco/images/train2014"
@@ -51,7 +51,7 @@ class Source:
             yield self.annotations.file.with_name(refer.INSTANCES)
             yield from self.annotations.file.parent.glob("refs(*).p")
         for split in self.annotations.splits:
-            yield from self.locate([draft.name for draft in self.annotations.drafts(split)])
+            yield from self.locate([raw.name for raw in self.annotations.raw_records(split)])
 
     def _places(self) -> list[tuple[Path, bool]]:
         """Each folder that may hold the photos, and whether it nests them as ImageCLEF does."""

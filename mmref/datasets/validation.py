@@ -1,4 +1,4 @@
-"""The one place that judges photos, boxes and texts, and turns drafts into records."""
+"""The one place that judges photos, boxes and texts, and turns raw records into records."""
 
 import math
 import os
@@ -10,13 +10,13 @@ from enum import Enum, auto
 
 import numpy as np
 
-from mmref.core.errors import MMRefError
-from mmref.core.photos import check_annotated_size, photo_size, read_photo
-from mmref.core.records import Record
-from mmref.core.words import split_words
 from mmref.datasets.box_forms import mistaken_form
-from mmref.datasets.readers.drafts import Box, Draft, Finding, Size
+from mmref.datasets.readers.raw import Box, Finding, RawRecord, Size
 from mmref.datasets.sources import Source
+from mmref.structures.records import Record
+from mmref.utils.errors import MMRefError
+from mmref.utils.photos import check_annotated_size, photo_size, read_photo
+from mmref.utils.words import split_words
 
 ROUNDING = 0.1  # Pixels by which a box may overshoot its photo without a note.
 LARGEST_FRACTION = 1.5  # A box that ends this near the origin is not in pixels.
@@ -33,7 +33,7 @@ class PhotoCheck(Enum):
 
 @dataclass
 class Verdict:
-    """The usable records of some drafts, and what was wrong with the rest."""
+    """The usable records of some raw records, and what was wrong with the rest."""
 
     records: list[Record] = field(default_factory=list)
     row_faults: list[Finding] = field(default_factory=list)
@@ -46,7 +46,7 @@ class Verdict:
 
 
 class Validator:
-    """Judges one set's drafts, split by split, into one `verdict`."""
+    """Judges one set's raw records, split by split, into one `verdict`."""
 
     def __init__(self, source: Source, photo_check: PhotoCheck) -> None:
         self.source = source
@@ -70,7 +70,7 @@ class Validator:
         faults = self.source.annotations.faults
         self.verdict.row_faults += [fault for split, fault in faults if split in (None, *splits)]
 
-    def judge(self, split: str, drafts: Sequence[Draft], paths: Sequence[str]) -> None:
+    def judge(self, split: str, raw_records: Sequence[RawRecord], paths: Sequence[str]) -> None:
         photo_check, records = self.photo_check, self.verdict.records
         first = len(records)
         lost = list(self.source.annotations.lost.get(split, ()))
@@ -84,19 +84,19 @@ class Validator:
             photo_check = PhotoCheck.NONE
         # A refer set states its sizes and is large. A sample shows if its photos were resized.
         samples = photo_check == PhotoCheck.HEADER and self.source.annotations.kind == "refer"
-        stride = len(drafts) // SAMPLED_HEADERS + 1 if samples else 1
-        for index, (draft, path) in enumerate(zip(drafts, paths, strict=True)):
-            size = draft.size
+        stride = len(raw_records) // SAMPLED_HEADERS + 1 if samples else 1
+        for index, (raw, path) in enumerate(zip(raw_records, paths, strict=True)):
+            size = raw.size
             try:
                 is_trusted = index % stride and size and _exists(path)
                 if photo_check != PhotoCheck.NONE and not is_trusted:
                     size = _measure(path, size, photo_check)
             except MMRefError as error:
-                rows = sorted(set().union(*_rows_by_object(draft).values()))
+                rows = sorted(set().union(*_rows_by_object(raw).values()))
                 self.verdict.photo_faults += self._findings(rows or [None], str(error))
-                self._record(split, draft, path, size)  # Its rows may have faults of their own.
+                self._record(split, raw, path, size)  # Its rows may have faults of their own.
             else:
-                record = self._record(split, draft, path, size)
+                record = self._record(split, raw, path, size)
                 if record.texts:
                     records.append(record)
                 else:
@@ -107,22 +107,22 @@ class Validator:
     def _findings(self, rows: Iterable[int | None], message: str) -> list[Finding]:
         return [Finding(self._file, row, message) for row in rows]
 
-    def _record(self, split: str, draft: Draft, path: str, size: Size | None) -> Record:
-        boxes, categories = draft.boxes, draft.categories
-        texts, targets = draft.texts, draft.targets
+    def _record(self, split: str, raw: RawRecord, path: str, size: Size | None) -> Record:
+        boxes, categories = raw.boxes, raw.categories
+        texts, targets = raw.texts, raw.targets
         width, height = size or _UNKNOWN_SIZE
         doubtful = [  # Nearly every box passes this quick test, and needs no closer look.
             index
             for index, (x1, y1, x2, y2) in enumerate(boxes)
             if not (0 <= x1 < x2 <= width and 0 <= y1 < y2 <= height and x2 > LARGEST_FRACTION)
         ]
-        rows = _rows_by_object(draft) if doubtful else {}
-        bad_boxes = {i for i in doubtful if not self._accepts_box(draft, i, size, sorted(rows[i]))}
+        rows = _rows_by_object(raw) if doubtful else {}
+        bad_boxes = {i for i in doubtful if not self._accepts_box(raw, i, size, sorted(rows[i]))}
         bad_texts = {
             index
             for index, text in enumerate(texts)
             if not (isinstance(text, str) and text in self._good_texts)
-            and not self._accepts_text(text, draft.text_rows[index])
+            and not self._accepts_text(text, raw.text_rows[index])
         }
         unusable = []
         if bad_boxes or bad_texts:
@@ -141,7 +141,7 @@ class Validator:
             split=split,
             set_name=self.source.name,
             size=size,
-            image_id=draft.image_id,
+            image_id=raw.image_id,
             lists_only_mentioned=self.source.annotations.lists_only_mentioned,
             unusable=tuple(unusable),
         )
@@ -155,20 +155,20 @@ class Validator:
         self._good_texts.add(text)
         return True
 
-    def _accepts_box(self, draft: Draft, index: int, size: Size | None, rows: list[int]) -> bool:
-        """Clip a box in its draft, or report why it cannot be used."""
-        box = draft.boxes[index]
+    def _accepts_box(self, raw: RawRecord, index: int, size: Size | None, rows: list[int]) -> bool:
+        """Clip a box in its raw record, or report why it cannot be used."""
+        box = raw.boxes[index]
         try:
-            clipped = draft.boxes[index] = clip_box(box, size)
+            clipped = raw.boxes[index] = clip_box(box, size)
         except MMRefError as error:
             if rows:
                 self.verdict.row_faults += self._findings(rows, str(error))
             else:
-                message = f"An object that nobody mentions in {draft.name} is left out. {error}"
+                message = f"An object that nobody mentions in {raw.name} is left out. {error}"
                 self.verdict.notes += self._findings([None], message)
             return False
         if clipped != box and math.dist(clipped, box) > ROUNDING:
-            message = f"The box {_show(box)} in {draft.name} is clipped to {_show(clipped)}."
+            message = f"The box {_show(box)} in {raw.name} is clipped to {_show(clipped)}."
             self.verdict.notes += self._findings(rows[:1] or [None], message)
         return True
 
@@ -204,11 +204,11 @@ def _measure(path: str, stated: Size | None, photo_check: PhotoCheck) -> Size:
     return size
 
 
-def _rows_by_object(draft: Draft) -> dict[int, set[int]]:
+def _rows_by_object(raw: RawRecord) -> dict[int, set[int]]:
     rows = defaultdict(set)
     for index, row in (
-        *enumerate(draft.box_rows),
-        *zip(draft.targets, draft.text_rows, strict=True),
+        *enumerate(raw.box_rows),
+        *zip(raw.targets, raw.text_rows, strict=True),
     ):
         if row is not None:
             rows[index].add(row)

@@ -1,1 +1,1 @@
-"""Configs, the training run, and stored models."""
+"""The runner, its loop, hooks and optimisers."""

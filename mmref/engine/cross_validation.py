@@ -9,13 +9,13 @@ import torch
 from mmengine.dataset import pseudo_collate
 from torch.utils.data import DataLoader
 
-from mmref.core.geometry import box_iou
-from mmref.core.records import Record
-from mmref.core.thresholds import HIT_IOU
 from mmref.datasets.dataset import RecordDataset
-from mmref.engine.batches import draw_seeds
-from mmref.engine.loop import epoch_steps
+from mmref.datasets.loader.batches import draw_seeds
+from mmref.engine.loops import epoch_steps
 from mmref.evaluation.calibration import fit_calibration
+from mmref.structures.geometry import box_iou
+from mmref.structures.records import Record
+from mmref.structures.thresholds import HIT_IOU
 
 _CONFIDENCE = 0.9
 

@@ -2,7 +2,7 @@
 
 import torch
 
-from mmref.core.errors import MMRefError
+from mmref.utils.errors import MMRefError
 
 
 def choose_device(name: str | torch.device | None = None) -> torch.device:

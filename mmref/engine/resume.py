@@ -8,10 +8,10 @@ from mmengine.dist import all_gather_object
 from mmengine.hooks import EMAHook
 from mmengine.runner import Runner
 
-from mmref.core.errors import MMRefError
+from mmref.checkpoint.checkpoints import list_checkpoints, read_checkpoint
 from mmref.datasets.dataset import records_of
-from mmref.engine.checkpoints import list_checkpoints, read_checkpoint
 from mmref.engine.work_dir import holds_a_run
+from mmref.utils.errors import MMRefError
 
 _PROGRESS = ("epoch", "step", "iter", "seed", "max_iters")
 

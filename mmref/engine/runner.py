@@ -26,36 +26,38 @@ from mmengine.runner import Runner
 from torch import nn
 
 import mmref.engine.hooks
-from mmref.core.bundled import bundled_configs
-from mmref.core.errors import MMRefError
-from mmref.core.files import staged
-from mmref.core.folder import FORMAT_VERSION, Json, nested_dicts
-from mmref.datasets.dataset import MissingSplitError, records_of
-from mmref.engine import resume
-from mmref.engine.budget import TensorBudget
-from mmref.engine.checkpoints import write_checkpoint
-from mmref.engine.config import building, complete_loaders
-from mmref.engine.console import ConsoleFilter
-from mmref.engine.devices import choose_device
-from mmref.engine.learned import inherit_learned, learn_from, learners
-from mmref.engine.loop import ResumableTrainLoop
-from mmref.engine.mixed_precision import wrapper_for
-from mmref.engine.processes import join_processes, share_first
-from mmref.engine.remote import local_copy, safe_loader
-from mmref.engine.schedule import in_steps
-from mmref.engine.stock_scripts import mend_command_line
-from mmref.engine.stored import (
+from mmref.checkpoint.allow_list import trust_sources_of
+from mmref.checkpoint.checkpoints import write_checkpoint
+from mmref.checkpoint.description import FORMAT_VERSION
+from mmref.checkpoint.inheritance import inherit_learned
+from mmref.checkpoint.memory_limit import MemoryLimit
+from mmref.checkpoint.model_folder import (
     MODEL_FOLDER,
     StoredModel,
     build_model,
     finish_work_dir,
     read_model,
 )
-from mmref.engine.training_photos import TrainingPhotos
-from mmref.engine.vetting import trust_sources_of
-from mmref.engine.weights import load_exactly, start_from
+from mmref.checkpoint.remote import local_copy, safe_loader
+from mmref.checkpoint.weights import load_exactly, start_from
+from mmref.config.bundled import bundled_configs
+from mmref.config.data_values import learn_from, learners
+from mmref.config.loading import building, complete_loaders
+from mmref.datasets.dataset import MissingSplitError, records_of
+from mmref.datasets.loader.data_loader import SignalProofLoader
+from mmref.datasets.training_photos import TrainingPhotos
+from mmref.engine import resume
+from mmref.engine.console import ConsoleFilter
+from mmref.engine.devices import choose_device
+from mmref.engine.distributed import join_processes, share_first
+from mmref.engine.loops import ResumableTrainLoop
+from mmref.engine.optim.amp import wrapper_for
+from mmref.engine.optim.schedule import in_steps
+from mmref.engine.stock_scripts import mend_command_line
 from mmref.engine.work_dir import claimed
-from mmref.engine.workers import SteadyLoader
+from mmref.utils.errors import MMRefError
+from mmref.utils.files import staged
+from mmref.utils.nested import Json, nested_dicts
 
 _RUN_NUMBERS = itertools.count(1)
 _STOCK_HOOKS = ("runtime_info", "timer", "sampler_seed", "logger", "param_scheduler", "checkpoint")
@@ -139,7 +141,7 @@ class GroundingRunner(Runner):
             records = list(self._train_dataloader.dataset.records())
             self.model_config = learn_from(self.model_config, records)
         stored = self.start.weights.values() if self.start else ()
-        with TensorBudget(stored, has_more=True) if earlier else nullcontext():
+        with MemoryLimit(stored, has_more=True) if earlier else nullcontext():
             return build_model(self.model_config)
 
     def _read_start(self) -> None:
@@ -229,7 +231,7 @@ class GroundingRunner(Runner):
         except MissingSplitError as error:
             self.logger.warning(f"Training without validation. {error}")
             return None
-        loop.dataloader = SteadyLoader.like(loop.dataloader)
+        loop.dataloader = SignalProofLoader.like(loop.dataloader)
         return loop
 
     def build_test_loop(self, loop: Any) -> Any:

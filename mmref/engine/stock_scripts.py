@@ -6,7 +6,7 @@ from pathlib import Path
 
 from mmengine.config import Config, DictAction
 
-from mmref.engine.config import override
+from mmref.config.loading import override
 
 
 def mend_command_line(config: Config) -> None:

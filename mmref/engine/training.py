@@ -8,10 +8,10 @@ from mmengine.dist import barrier
 from mmengine.registry import RUNNERS
 from torch import nn
 
-from mmref.engine.config import set_epochs
-from mmref.engine.remote import local_copy
+from mmref.checkpoint.model_folder import MODEL_FOLDER, read_model
+from mmref.checkpoint.remote import local_copy
+from mmref.config.loading import set_epochs
 from mmref.engine.runner import GroundingRunner
-from mmref.engine.stored import MODEL_FOLDER, read_model
 from mmref.engine.work_dir import holds_a_run
 
 DETECTOR_FOLDER = "detector"

@@ -9,10 +9,10 @@ from pathlib import Path
 
 from mmengine.dist import broadcast_object_list, is_main_process
 
-from mmref.core.errors import MMRefError
-from mmref.core.files import remove_drafts
-from mmref.engine.checkpoints import list_checkpoints
-from mmref.engine.stored import MODEL_FOLDER
+from mmref.checkpoint.checkpoints import list_checkpoints
+from mmref.checkpoint.model_folder import MODEL_FOLDER
+from mmref.utils.errors import MMRefError
+from mmref.utils.files import remove_drafts
 
 
 def holds_a_run(work_dir: Path) -> bool:

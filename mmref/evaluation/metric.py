@@ -8,12 +8,12 @@ import numpy as np
 from mmdet.registry import METRICS
 from mmengine.evaluator import BaseMetric
 
-from mmref.core.files import staged
-from mmref.core.geometry import box_iou
-from mmref.core.photos import photo_size
-from mmref.core.records import Record
 from mmref.evaluation.report import write_report
 from mmref.evaluation.statistics import HIT_IOU, calibration_error
+from mmref.structures.geometry import box_iou
+from mmref.structures.records import Record
+from mmref.utils.files import staged
+from mmref.utils.photos import photo_size
 
 
 def score_answers(record: Record, answers: dict) -> list[dict[str, Any]]:

@@ -8,10 +8,10 @@ from collections.abc import Callable, Sequence
 from html import escape
 from pathlib import Path
 
-from mmref.core.files import StrPath, staged
-from mmref.core.photos import read_photo
-from mmref.core.words import split_words
 from mmref.evaluation.statistics import HIT_IOU, precision_interval
+from mmref.utils.files import StrPath, staged
+from mmref.utils.photos import read_photo
+from mmref.utils.words import split_words
 
 MISSES_SHOWN = 24
 

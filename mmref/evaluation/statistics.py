@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mmref.core.thresholds import HIT_IOU
+from mmref.structures.thresholds import HIT_IOU
 
 
 def calibration_error(scores: np.ndarray, hits: np.ndarray, bins: int = 10) -> float:

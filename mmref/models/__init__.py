@@ -9,18 +9,18 @@ from mmref.models.backbones.hourglass import HourglassTrunk
 from mmref.models.backbones.small import SmallTrunk
 from mmref.models.backbones.timm_trunk import FrozenTimmTrunk, TimmTrunk
 from mmref.models.base import Grounder
-from mmref.models.heads.correlation import CorrelationHead
-from mmref.models.mutatt.head import MutAttRoIHead
-from mmref.models.mutatt.model import MutAtt
+from mmref.models.data_preprocessor import RandomInputSize
+from mmref.models.dense_heads.correlation import CorrelationHead
+from mmref.models.grounders.mutatt import MutAtt
+from mmref.models.grounders.rccf import RCCF
+from mmref.models.grounders.reranker import Reranker
 from mmref.models.necks.dla import DLANeck
-from mmref.models.random_size import RandomInputSize
-from mmref.models.rccf import RCCF
 from mmref.models.rerank.correlation_stage import CorrelationStage
 from mmref.models.rerank.detector_stage import DetectorStage
 from mmref.models.rerank.head import RerankHead
-from mmref.models.rerank.model import Reranker
 from mmref.models.rerank.owl_stage import OwlStage
 from mmref.models.rerank.owl_text import OwlTextEncoder
+from mmref.models.roi_heads.mutatt_head import MutAttRoIHead
 from mmref.models.text.bilstm import BiLSTMEncoder
 from mmref.models.text.transformer import TransformerEncoder
 from mmref.models.text.words import WordEncoder

@@ -13,8 +13,8 @@ from mmengine.structures import InstanceData
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
-from mmref.core.geometry import Frame
 from mmref.models.layers.narrow import guard_narrow_layers
+from mmref.structures.geometry import Frame
 
 Features = dict[str, Tensor]
 
@@ -77,6 +77,7 @@ class Grounder(BaseDetector):
         self.register_buffer("pixel_mean", torch.tensor(pixel_mean, dtype=torch.float32))
         self.register_buffer("pixel_std", torch.tensor(pixel_std, dtype=torch.float32))
         self.register_buffer("score_calibration", torch.tensor(UNCALIBRATED))
+        self.default_weights = {"score_calibration": torch.tensor(UNCALIBRATED)}
 
     def train(self, mode: bool = True) -> Self:
         if mode:

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from mmref.core.errors import MMRefError
+from mmref.utils.errors import MMRefError
 
 FOLDER = Path(__file__).parent
 NAMES = ("coffee", "astronaut")

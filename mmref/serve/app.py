@@ -17,7 +17,6 @@ from fastapi_offline import FastAPIOffline
 from starlette.requests import ClientDisconnect
 
 from mmref import __version__, sample
-from mmref.core.errors import MMRefError
 from mmref.serve import schemas
 from mmref.serve.corrections import write_corrections
 from mmref.serve.fields import read_fields
@@ -25,6 +24,7 @@ from mmref.serve.intake import Intake
 from mmref.serve.limits import MAX_ZIPPED_PHOTOS, MB, STOPPING, BusyError, Limits
 from mmref.serve.service import Service, UnknownPhotoError
 from mmref.serve.worker import Worker
+from mmref.utils.errors import MMRefError
 
 PAGE = Path(__file__).parent / "page"
 _QUICK_EXPRESSIONS = 4

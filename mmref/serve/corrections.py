@@ -11,13 +11,13 @@ from zipfile import ZipFile
 from PIL import Image
 from starlette.datastructures import FormData, UploadFile
 
-from mmref.core.errors import MMRefError
-from mmref.core.photo_formats import PHOTO_SUFFIXES
-from mmref.core.photos import photo_size
 from mmref.datasets.readers.table import format_table
 from mmref.datasets.validation import clip_box
 from mmref.serve.fields import as_text, parse_json
 from mmref.serve.schemas import HOW_TO_UPLOAD, Correction, SentFile, validated
+from mmref.utils.errors import MMRefError
+from mmref.utils.photo_formats import PHOTO_SUFFIXES
+from mmref.utils.photos import photo_size
 
 TABLE = "corrections.csv"
 

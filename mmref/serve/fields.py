@@ -7,9 +7,9 @@ from urllib.parse import parse_qsl
 from starlette.datastructures import UploadFile
 from starlette.requests import Request
 
-from mmref.core.errors import MMRefError
 from mmref.serve.limits import MAX_TEXT_BYTES, MB
 from mmref.serve.schemas import SentFile
+from mmref.utils.errors import MMRefError
 
 _TEXT_NAMES = ("text", "expression", "sentence", "phrase", "prompt", "query", "queries", "q")
 _NAMES = {

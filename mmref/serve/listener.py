@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Self
 
-from mmref.core.errors import MMRefError
+from mmref.utils.errors import MMRefError
 
 
 def is_loopback(host: str) -> bool:

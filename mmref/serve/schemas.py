@@ -19,9 +19,9 @@ from pydantic import (
 )
 from pydantic.json_schema import SkipJsonSchema
 
-from mmref.core.errors import MMRefError
-from mmref.core.words import split_words
 from mmref.serve.limits import MAX_EXPRESSIONS, MAX_TOP_K
+from mmref.utils.errors import MMRefError
+from mmref.utils.words import split_words
 
 HOW_TO_UPLOAD = "Send the file itself, as in curl -F photo=@FILE"
 Schema = TypeVar("Schema", bound=BaseModel)

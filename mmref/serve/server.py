@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import uvicorn
 
-from mmref.inference.predictor import Predictor
+from mmref.apis.predictor import Predictor
 from mmref.serve.app import build_app
 from mmref.serve.guard import Guard
 from mmref.serve.limits import Limits

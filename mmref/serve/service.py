@@ -7,10 +7,10 @@ import io
 from cachetools import LRUCache
 from PIL import Image
 
-from mmref.core.errors import MMRefError
-from mmref.core.photos import read_photo
-from mmref.inference.predictor import EncodedPhoto, Predictor
+from mmref.apis.predictor import EncodedPhoto, Predictor
 from mmref.serve.schemas import PhotoUpload, Question
+from mmref.utils.errors import MMRefError
+from mmref.utils.photos import read_photo
 
 _PREVIEW_SIDE = 1600
 _ENTRY_BYTES = 2**16  # Counted for each photo, so that those with no features are bounded too.

@@ -11,9 +11,9 @@ import pytest
 from mmengine.evaluator import Evaluator
 from PIL import Image
 
+from mmref.apis.evaluation import evaluate, load_records
 from mmref.evaluation.metric import GroundingMetric
-from mmref.inference.drawing import ANSWER, TRUTH
-from mmref.inference.evaluation import evaluate, load_records
+from mmref.visualization.drawing import ANSWER, TRUTH
 
 TEXTS = ["the leftmost shape", "the shape at the top"]
 

@@ -1,4 +1,4 @@
-from mmref.engine.config import load_config
+from mmref.config.loading import load_config
 
 
 def test_configs_are_listed_with_what_they_are(run):

@@ -11,7 +11,7 @@ from PIL import Image
 
 from mmref import MMRefError
 from mmref.cli.arguments import split_arguments
-from tests.inference.test_media import write_video
+from tests.apis.test_media import write_video
 
 TEXT = "the leftmost shape"
 
@@ -26,7 +26,7 @@ def photos(scene, tmp_path, monkeypatch):
 
 @pytest.fixture
 def predict(run, model, monkeypatch):
-    monkeypatch.setattr("mmref.inference.loading.load", lambda *_, **__: model)
+    monkeypatch.setattr("mmref.apis.loading.load", lambda *_, **__: model)
     return lambda *arguments: run("predict", *arguments, "--json")
 
 
@@ -169,6 +169,6 @@ def test_a_full_disk_gives_one_message(run, monkeypatch):
 
 def test_the_benchmark_runs_without_the_resource_module(run, trained, monkeypatch):
     monkeypatch.setitem(sys.modules, "resource", None)
-    monkeypatch.delitem(sys.modules, "mmref.inference.benchmark", raising=False)
+    monkeypatch.delitem(sys.modules, "mmref.apis.benchmark", raising=False)
     outcome = run("benchmark", "--model", trained, "--runs", 1)
     assert "photos a second" in outcome.out and "Peak memory" not in outcome.out

@@ -4,9 +4,9 @@ import shutil
 import pytest
 from PIL import Image
 
-from mmref.engine.stored import read_model
-from mmref.engine.training_photos import TrainingPhotos
-from mmref.inference.evaluation import load_records
+from mmref.apis.evaluation import load_records
+from mmref.checkpoint.model_folder import read_model
+from mmref.datasets.training_photos import TrainingPhotos
 
 HEADER = "image,text,x1,y1,x2,y2"
 

@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image, ImageColor
 
 from mmref.cli.main import main
-from mmref.datasets import contact_sheet
+from mmref.visualization import contact_sheet
 
 from .annotation_files import HEADER, coco_name, write_photo, write_refer_set, write_table
 

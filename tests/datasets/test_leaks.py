@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 from mmref.datasets.dataset import ExpressionDataset
-from mmref.engine.training_photos import TrainingPhotos
+from mmref.datasets.training_photos import TrainingPhotos
 from mmref.evaluation.metric import GroundingMetric
 
 from .annotation_files import HEADER, checked, mentions, write_refer_set, write_table

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from mmref.core.records import Record
-from mmref.datasets.transforms import FitPhoto, FlipPhoto, PackExpressions, ShiftAndScale
+from mmref.datasets.transforms.steps import FitPhoto, FlipPhoto, PackExpressions, ShiftAndScale
+from mmref.structures.records import Record
 
 SIDES = ("left thing", "middle thing", "right thing")
 

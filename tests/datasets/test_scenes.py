@@ -5,8 +5,8 @@ from collections import Counter
 
 import numpy as np
 
-from mmref.datasets.scene_language import KINDS, describe, kind_of
-from mmref.datasets.scenes import COLOURS, arrange, paint, write_scenes
+from mmref.datasets.scenes.generator import COLOURS, arrange, paint, write_scenes
+from mmref.datasets.scenes.language import KINDS, describe, kind_of
 
 AXES = {"left": (0, 1), "right": (0, -1), "top": (1, 1), "bottom": (1, -1)}
 AXES |= {"above": AXES["top"], "below": AXES["bottom"]}

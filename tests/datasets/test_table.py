@@ -93,7 +93,7 @@ def test_written_texts_are_no_formulas_and_read_back_as_typed(tmp_path_factory, 
     with path.open(encoding="utf-8-sig", newline="") as file:
         cells = [row["text"] for row in csv.DictReader(file)]
     assert not [cell for cell in cells if cell.startswith(tuple("=+-@\t\r"))]
-    assert read_delimited(path).drafts("")[0].texts == texts
+    assert read_delimited(path).raw_records("")[0].texts == texts
 
 
 def test_apostrophes_and_signs_in_an_ordinary_table_stay(tmp_path):

@@ -6,10 +6,10 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from mmref import MMRefError
-from mmref.core.records import Record
-from mmref.datasets.mirroring import mirror_text
-from mmref.datasets.transforms import FlipPhoto, LoadPhoto, PackExpressions, ShiftAndScale
+from mmref.datasets.transforms.mirroring import mirror_text
+from mmref.datasets.transforms.steps import FlipPhoto, LoadPhoto, PackExpressions, ShiftAndScale
 from mmref.models import RandomInputSize
+from mmref.structures.records import Record
 
 BOXES = np.array([(10, 10, 50, 40), (70, 50, 100, 90), (120, 20, 158, 70)], np.float32)
 TEXTS = ("blue thing on the right", "left red thing")

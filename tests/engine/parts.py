@@ -9,8 +9,8 @@ from mmdet.registry import HOOKS, OPTIM_WRAPPERS, TRANSFORMS
 from mmengine.hooks import Hook
 from mmengine.optim import AmpOptimWrapper, OptimWrapper
 
-from mmref.engine.config import find_config
-from mmref.engine.stored import read_model
+from mmref.checkpoint.model_folder import read_model
+from mmref.config.loading import find_config
 
 SMALL = f"""
 _base_ = [{str(find_config("rccf_tiny_scenes"))!r}]

@@ -5,9 +5,9 @@ import torch
 import torch.nn.functional as F
 from torchvision.ops import deform_conv2d
 
-from mmref.engine.config import load_config
-from mmref.engine.stored import build_model, read_model
-from mmref.engine.weights import start_from
+from mmref.checkpoint.model_folder import build_model, read_model
+from mmref.checkpoint.weights import start_from
+from mmref.config.loading import load_config
 
 # Each block's output channels, then the input channels and the enlargement of each step.
 BLOCKS = {

@@ -12,9 +12,9 @@ import zlib
 import pytest
 import torch
 
-from mmref.core.errors import MMRefError
-from mmref.core.folder import read_description
-from mmref.core.pickles import load_plain_pickle
+from mmref.checkpoint.description import read_description
+from mmref.utils.errors import MMRefError
+from mmref.utils.pickles import load_plain_pickle
 from tests.processes import Job, command, with_little_room
 from tests.stored.samples import NEWEST, PHOTO, TABLE
 
@@ -100,8 +100,8 @@ def test_pickles(tmp_path, bomb):
 
 
 def test_a_zipped_pickle_is_bounded_where_no_trial_is_made(tmp_path, monkeypatch):
-    monkeypatch.setattr("mmref.core.pickles.try_first", lambda *arguments: None)
-    monkeypatch.setattr("mmref.core.pickles.MAX_FILE_BYTES", 999)
+    monkeypatch.setattr("mmref.utils.pickles.run_in_sandbox", lambda *arguments: None)
+    monkeypatch.setattr("mmref.utils.pickles.MAX_FILE_BYTES", 999)
     (tmp_path / "rows.pth").write_bytes(zipped(pickle.dumps("x" * 999, 2)))
     with pytest.raises(MMRefError, match="unpacks to over 999 bytes"):
         load_plain_pickle(tmp_path / "rows.pth")

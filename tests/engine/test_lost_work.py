@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 from mmengine.dataset import DefaultSampler
 
-from mmref.engine.checkpoints import list_checkpoints
-from mmref.engine.stored import read_model
+from mmref.checkpoint.checkpoints import list_checkpoints
+from mmref.checkpoint.model_folder import read_model
 from tests.processes import launch
 
 from .parts import assert_same_weights, write_config

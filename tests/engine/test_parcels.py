@@ -2,7 +2,7 @@ import numpy as np
 import torch
 from mmengine.structures import InstanceData
 
-from mmref.engine.parcels import pack, unpack
+from mmref.datasets.loader.collate import pack, unpack
 
 
 def test_a_batch_comes_out_as_it_went_in():

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 import torch
 
+from mmref.checkpoint.model_folder import read_model
 from mmref.datasets.dataset import ExpressionDataset
-from mmref.engine.stored import read_model
 from tests.processes import Job, command, free_port, launch
 
 from .parts import assert_same_weights, pipeline, write_config

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from mmref.engine.checkpoints import list_checkpoints, read_checkpoint
+from mmref.checkpoint.checkpoints import list_checkpoints, read_checkpoint
 from tests.processes import Job, command
 
 from .parts import Watcher, assert_same_weights, write_config

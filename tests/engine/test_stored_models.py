@@ -10,7 +10,7 @@ from mmengine.logging import HistoryBuffer
 
 import mmref
 from mmref import MMRefError
-from mmref.engine.checkpoints import read_checkpoint
+from mmref.checkpoint.checkpoints import read_checkpoint
 from tests.stored.samples import NEWEST
 
 

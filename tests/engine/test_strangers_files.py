@@ -16,11 +16,11 @@ from mmengine.logging import HistoryBuffer
 
 import mmref
 from mmref import MMRefError
-from mmref.core.folder import locate, read_description
-from mmref.engine.config import load_config
-from mmref.engine.remote import safe_loader
-from mmref.engine.stored import build_model, read_model
-from mmref.engine.vetting import trust_sources_of, vetted
+from mmref.checkpoint.allow_list import allowed_config, trust_sources_of
+from mmref.checkpoint.description import locate, read_description
+from mmref.checkpoint.model_folder import build_model, read_model
+from mmref.checkpoint.remote import safe_loader
+from mmref.config.loading import load_config
 from tests.processes import Job, script
 from tests.stored.samples import NEWEST, PHOTO
 
@@ -115,14 +115,14 @@ def test_fine_tuning_inherits_no_tower_from_a_stranger(train, tmp_path):
 def test_published_towers_and_the_users_own_are_allowed(tmp_path, monkeypatch):
     for name in ("ready-made", "realtime"):
         model = read_description(locate(name))["model"]
-        assert vetted(model) == model
+        assert allowed_config(model) == model
     own, listed = (tower(pretrained=str(tmp_path / name)) for name in ("own.pth", "listed.pth"))
     trust_sources_of(own)
-    assert vetted(own) == own
+    assert allowed_config(own) == own
     with pytest.raises(MMRefError, match="MMREF_TRUST"):
-        vetted(listed)
+        allowed_config(listed)
     monkeypatch.setenv("MMREF_TRUST", f"other,{tmp_path}/listed.pth")
-    assert vetted(listed) == listed
+    assert allowed_config(listed) == listed
 
 
 @pytest.mark.parametrize("graph", ["photo.onnx", "match.onnx"])

@@ -13,9 +13,9 @@ from PIL import ExifTags, Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import mmref
-from mmref.engine.checkpoints import list_checkpoints
-from mmref.engine.config import find_config
-from mmref.engine.stored import read_model
+from mmref.checkpoint.checkpoints import list_checkpoints
+from mmref.checkpoint.model_folder import read_model
+from mmref.config.loading import find_config
 from tests.processes import Job, script
 from tests.stored.samples import TABLE
 
@@ -107,7 +107,7 @@ def test_tensorboard_gets_the_losses_and_the_scores(train, tmp_path):
 
 
 def test_the_log_in_memory_does_not_grow_with_the_run(train, monkeypatch):
-    monkeypatch.setattr("mmref.engine.loop._REMEMBERED_STEPS", 6)
+    monkeypatch.setattr("mmref.engine.loops._REMEMBERED_STEPS", 6)
     train("run", "--epochs", 3)
     assert len(MessageHub.get_current_instance().get_scalar("train/loss").data[0]) == 6
 
@@ -152,7 +152,7 @@ def test_fine_tuning_keeps_known_words_and_adds_the_rest(run, trained, scene, tm
 
 
 def test_mixed_precision_on_a_cpu(train, tmp_path, monkeypatch):
-    monkeypatch.setattr("mmref.engine.mixed_precision.has_fast_bfloat16", lambda device: True)
+    monkeypatch.setattr("mmref.engine.optim.amp.has_fast_bfloat16", lambda device: True)
     for name, flags in (("fp32", ()), ("bf16", ("--amp",))):
         assert train(name, "--epochs", 1, "--device", "cpu", *flags).status == 0
     exact, mixed = (read_model(tmp_path / x).weights["head.bias"] for x in ("fp32", "bf16"))

@@ -8,7 +8,7 @@ import sys
 import pytest
 import torch
 
-from mmref.engine.checkpoints import list_checkpoints
+from mmref.checkpoint.checkpoints import list_checkpoints
 from tests.processes import Job, command
 
 from .parts import pipeline, write_config

@@ -4,9 +4,9 @@ import pytest
 import torch
 from mmdet.models.utils import gaussian_radius, gen_gaussian_target
 
-from mmref.inference.reference import DenseHead
+from mmref.apis.reference import DenseHead
 from mmref.models import CorrelationHead
-from mmref.models.heads.centre_targets import focal_loss, gaussian_maps
+from mmref.models.dense_heads.centre_targets import focal_loss, gaussian_maps
 
 HEIGHT, WIDTH = 5, 6
 

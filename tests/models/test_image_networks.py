@@ -5,17 +5,17 @@ import torch
 from torch import nn
 
 from mmref import MMRefError
-from mmref.engine.config import load_config
-from mmref.inference.reference import random_model
-from mmref.models import DLANeck, TimmTrunk
-from mmref.models.layers.deform import DeformConv3x3
-from mmref.models.layers.folding import fold_batch_norms
-from mmref.models.layers.packed import (
+from mmref.apis.reference import random_model
+from mmref.config.loading import load_config
+from mmref.deploy.layers.folding import fold_batch_norms
+from mmref.deploy.layers.packed import (
     pack_convolutions,
     pack_linear_layers,
     pack_transformer_blocks,
 )
-from mmref.models.layers.winograd import WinogradConv
+from mmref.deploy.layers.winograd import WinogradConv
+from mmref.models import DLANeck, TimmTrunk
+from mmref.models.layers.deform import DeformConv3x3
 from mmref.models.necks.dla import Merge
 
 

@@ -6,8 +6,8 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 from transformers import BertConfig, BertModel, BertTokenizer
 
 from mmref import MMRefError
-from mmref.core.records import Record
 from mmref.models import BiLSTMEncoder, TransformerEncoder
+from mmref.structures.records import Record
 
 WORDS = ["the", "left", "cup", "mug"]
 TEXTS = ["the left cup", "mug", "the cup left the mug"]

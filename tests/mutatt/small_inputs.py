@@ -8,11 +8,11 @@ import torch
 from PIL import Image
 
 import mmref.plugin  # noqa: F401
-from mmref.core.geometry import Frame
-from mmref.core.records import Record
-from mmref.datasets.transforms import PackExpressions
-from mmref.engine.config import load_config, override
-from mmref.engine.stored import build_model
+from mmref.checkpoint.model_folder import build_model
+from mmref.config.loading import load_config, override
+from mmref.datasets.transforms.steps import PackExpressions
+from mmref.structures.geometry import Frame
+from mmref.structures.records import Record
 
 WORDS = ["red", "blue", "cup", "left", "of", "the", "plate"]
 bundled = cache(load_config)

@@ -2,7 +2,7 @@ import pytest
 import torch
 from mmengine.structures import InstanceData
 
-from mmref.models.cache import FeatureCache
+from mmref.models.layers.feature_cache import FeatureCache
 
 from .small_inputs import batch, random_boxes, sample, small_model
 

@@ -3,9 +3,9 @@ import json
 import numpy as np
 import pytest
 
-from mmref.core.errors import MMRefError
-from mmref.core.records import Record
 from mmref.datasets.detections import DetectionsFile
+from mmref.structures.records import Record
+from mmref.utils.errors import MMRefError
 
 ENTRY = {"image_id": 7, "bbox": [10, 20, 30, 40], "category_id": 1, "score": 0.9}
 

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 import torch
 
-from mmref.core.records import Record
-from mmref.core.words import MODULES
-from mmref.models.mutatt.attributes import AttributeClassifier, count_attributes
-from mmref.models.mutatt.layout import Layout
-from mmref.models.mutatt.negatives import Batch
+from mmref.models.roi_heads.attributes import AttributeClassifier, count_attributes
+from mmref.models.roi_heads.layout import Layout
+from mmref.models.roi_heads.negatives import Batch
+from mmref.structures.records import Record
+from mmref.utils.words import MODULES
 
 from .small_inputs import batch, bundled, random_boxes, sample, small_model, tokens
 

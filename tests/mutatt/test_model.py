@@ -5,11 +5,11 @@ import pytest
 import safetensors.torch
 import torch
 
-from mmref.core.errors import MMRefError
-from mmref.engine.stored import build_model
-from mmref.engine.weights import start_from
-from mmref.inference.backend import Regions
-from mmref.inference.loading import fast_predictor
+from mmref.apis.loading import fast_predictor
+from mmref.checkpoint.model_folder import build_model
+from mmref.checkpoint.weights import start_from
+from mmref.deploy.backend import Regions
+from mmref.utils.errors import MMRefError
 
 from .small_inputs import (
     batch,

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from mmref.models.mutatt.negatives import Batch
+from mmref.models.roi_heads.negatives import Batch
 
 from .small_inputs import sample
 

@@ -13,9 +13,9 @@ from mmcv.ops import RoIAlign
 from mmdet.structures import DetDataSample
 from mmdet.structures.bbox import bbox2roi
 
-from mmref.core.thresholds import lowered_threshold
-from mmref.inference.acceleration import accelerate
-from mmref.models.mutatt.roi_align import align
+from mmref.deploy.acceleration import accelerate
+from mmref.models.roi_heads.roi_align import align
+from mmref.structures.thresholds import lowered_threshold
 
 from .small_inputs import noise, random_boxes, small_model
 

@@ -9,12 +9,12 @@ import torch
 from PIL import Image
 
 import mmref
+from mmref.checkpoint.checkpoints import read_checkpoint
+from mmref.checkpoint.model_folder import read_model
 from mmref.cli.main import main
+from mmref.config.loading import choose_data, load_config, override, set_epochs
 from mmref.datasets.dataset import ExpressionDataset
 from mmref.engine import training
-from mmref.engine.checkpoints import read_checkpoint
-from mmref.engine.config import choose_data, load_config, override, set_epochs
-from mmref.engine.stored import read_model
 
 from ..datasets.annotation_files import write_refer_set
 from .small_inputs import noise, small_config

@@ -8,12 +8,12 @@ import torch
 from torchvision.ops import box_iou
 
 import mmref
+from mmref.checkpoint.model_folder import read_model
 from mmref.cli.main import main
-from mmref.engine.stored import read_model
-from mmref.inference.exports import quantisation
-from mmref.models.heads.cells import CellDetector, assign_cells
+from mmref.deploy import quantisation
+from mmref.models.dense_heads.cells import CellDetector, assign_cells
 from mmref.models.rerank.stage import NO_OBJECT, best_distinct
-from tests.inference.test_export import assert_same_answers
+from tests.apis.test_export import assert_same_answers
 
 SMALL = [
     "model.stage.backbone.pretrained=None",

@@ -6,15 +6,15 @@ import torch
 from mmengine.registry import RUNNERS
 from torchvision.ops import box_iou
 
-from mmref.core.records import Record
-from mmref.engine.config import choose_data
+from mmref.config.loading import choose_data
 from mmref.models.boxes import overlaps
+from mmref.models.grounders.reranker import _consensus, is_set_aside
 from mmref.models.rerank.appearance import ColoursInside, mean_inside
 from mmref.models.rerank.geometry import lie_towards
 from mmref.models.rerank.head import CompareCandidates, CountRivals, RerankHead
 from mmref.models.rerank.losses import absent_rows
-from mmref.models.rerank.model import _consensus, is_set_aside
 from mmref.models.text.base import EncodedText
+from mmref.structures.records import Record
 from mmref.testing import one_step_config
 
 

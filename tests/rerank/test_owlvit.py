@@ -9,15 +9,15 @@ from PIL import Image
 
 import mmref
 from mmref import MMRefError
+from mmref.apis.benchmark import sample_photo
+from mmref.checkpoint.description import locate
+from mmref.checkpoint.inheritance import inherit_learned
+from mmref.checkpoint.model_folder import build_model, read_model
 from mmref.cli.main import main
-from mmref.core.folder import locate
-from mmref.engine.config import choose_data, drop_pretrained, load_config
-from mmref.engine.learned import inherit_learned
-from mmref.engine.stored import build_model, read_model
-from mmref.inference.benchmark import sample_photo
+from mmref.config.loading import choose_data, drop_pretrained, load_config
 from mmref.models import OwlTextEncoder
 from mmref.testing import one_step_config
-from tests.inference.test_export import assert_same_answers
+from tests.apis.test_export import assert_same_answers
 from tests.small_owlvit import save_small_owlvit
 
 _IN_A_TOWER = re.compile(r"\.(tower|cells|detections|backbone)\.")
@@ -137,7 +137,7 @@ def test_mixed_precision_gives_finite_losses_and_gradients(tuned, scenes, tmp_pa
 def test_the_default_path_gives_the_exact_answers_on_a_processor_with_bf16(
     tuned, noise, monkeypatch
 ):
-    monkeypatch.setattr("mmref.inference.acceleration.has_fast_bfloat16", lambda device: True)
+    monkeypatch.setattr("mmref.deploy.acceleration.has_fast_bfloat16", lambda device: True)
     default, exact = (mmref.load(tuned, device="cpu", exact=x) for x in (False, True))
     assert default.ground(noise, ["cup", "red one"], 5) == exact.ground(
         noise, ["cup", "red one"], 5

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 import torch
 
-from mmref.core.records import Record
-from mmref.engine.config import load_config
-from mmref.engine.learned import learn_from
-from mmref.engine.stored import build_model
-from mmref.models.heads.cells import CellDetector
+from mmref.checkpoint.model_folder import build_model
+from mmref.config.data_values import learn_from
+from mmref.config.loading import load_config
+from mmref.models.dense_heads.cells import CellDetector
+from mmref.structures.records import Record
 
 
 def record(objects, set_name=""):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from mmref.datasets.scenes import SIDE
+from mmref.datasets.scenes.generator import SIDE
 
 TEXTS = ["the leftmost shape", "red circle, café"]
 FORM = {"Content-Type": "application/x-www-form-urlencoded"}

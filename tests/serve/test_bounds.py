@@ -11,9 +11,9 @@ from contextlib import closing
 import pytest
 from PIL.PngImagePlugin import PngImageFile
 
-from mmref.core.collector import collection_paused
-from mmref.inference.predictor import Predictor
+from mmref.apis.predictor import Predictor
 from mmref.serve.schemas import SentFile
+from mmref.utils.garbage import collection_paused
 
 
 class Held(Predictor):

@@ -12,8 +12,8 @@ import pytest
 from PIL import ExifTags, Image
 from playwright.sync_api import expect, sync_playwright
 
-from mmref.core.geometry import box_iou
-from mmref.datasets.scenes import SIDE
+from mmref.datasets.scenes.generator import SIDE
+from mmref.structures.geometry import box_iou
 from tests.datasets.annotation_files import mentions
 
 BROWSERS = ("chromium", "chromium-browser", "google-chrome")

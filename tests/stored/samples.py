@@ -15,8 +15,8 @@ from pathlib import Path
 
 import mmref.plugin
 import tests.stored.parts  # noqa: F401
+from mmref.checkpoint.description import FORMAT_VERSION
 from mmref.cli.main import main
-from mmref.core.folder import FORMAT_VERSION
 
 ROOT = Path(__file__).parent
 NEWEST = ROOT / f"v{FORMAT_VERSION}"

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 
-from mmref.engine.stored import read_model
+from mmref.checkpoint.model_folder import read_model
 
 from .samples import NEWEST, ROOT, TABLE, answers, training
 

@@ -4,16 +4,17 @@ import functools
 from collections.abc import Callable
 from pathlib import Path
 
-from mmref.core.collector import collection_paused
-from mmref.core.errors import MMRefError
-from mmref.core.files import MAX_FILE_BYTES, check_file_size
-from mmref.datasets.readers import published, refer, table
-from mmref.datasets.readers.drafts import Annotations
+from mmref.datasets.readers import mdetr, minigpt4, odvg, refer, table, transvg
+from mmref.datasets.readers.mentions import Entries
+from mmref.datasets.readers.raw import Annotations
 from mmref.datasets.readers.text_files import json_lines, load_json, open_text
+from mmref.utils.errors import MMRefError
+from mmref.utils.files import MAX_FILE_BYTES, check_file_size
+from mmref.utils.garbage import collection_paused
 
 
 def read_annotations(file: Path) -> Annotations:
-    """A file's drafts. While it stays unchanged, a process parses it only once."""
+    """A file's raw records. While it stays unchanged, a process parses it only once."""
     suffix = file.suffix.casefold()
     if suffix not in _READERS:
         raise MMRefError(
@@ -43,7 +44,7 @@ def _read_json(file: Path) -> Annotations:
         return _read_entries(file, lambda: json_lines(file))
     content = load_json(file)
     if isinstance(content, dict) and "images" in content:
-        return published.read_mdetr(file, content)
+        return mdetr.read_mdetr(file, content)
     entries = content if isinstance(content, list) else [content]
     return _read_entries(file, lambda: enumerate(entries, 1))
 
@@ -58,12 +59,12 @@ def _is_json_lines(file: Path) -> bool:
     return first.startswith("{") and first.endswith("}") and second.startswith("{")
 
 
-def _read_entries(file: Path, entries: Callable[[], published.Entries]) -> Annotations:
+def _read_entries(file: Path, entries: Callable[[], Entries]) -> Annotations:
     first = next((entry for _, entry in entries() if isinstance(entry, dict) and entry), {})
     if "grounding" in first:
-        return published.read_odvg(file, entries())
+        return odvg.read_odvg(file, entries())
     if "img_id" in first and "bbox" in first:
-        return published.read_minigpt4(file, entries())
+        return minigpt4.read_minigpt4(file, entries())
     return table.read_json_rows(file, entries)
 
 
@@ -75,6 +76,6 @@ _READERS: dict[str, Callable[[Path], Annotations]] = {
     ".ndjson": _read_json,
     ".parquet": table.read_parquet,
     ".json": _read_json,
-    ".pth": published.read_transvg,
+    ".pth": transvg.read_transvg,
     ".p": refer.read_refer,
 }

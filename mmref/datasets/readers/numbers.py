@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import Any
 
-from mmref.core.errors import MMRefError
+from mmref.utils.errors import MMRefError
 
 # No photo is 100,000 pixels wide, so "100,125" can only be a decimal.
 _EITHER = re.compile(r"[+-]?[1-9]\d?([.,])\d{3}")

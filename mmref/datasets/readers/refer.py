@@ -5,19 +5,19 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from mmref.core.errors import MMRefError
-from mmref.core.pickles import load_plain_pickle
-from mmref.datasets.readers.drafts import (
+from mmref.datasets.readers.raw import (
     MALFORMED,
     Annotations,
     Collector,
-    Draft,
+    RawRecord,
     describe,
     read_box,
     read_categories,
     read_size,
 )
 from mmref.datasets.readers.text_files import load_json
+from mmref.utils.errors import MMRefError
+from mmref.utils.pickles import load_plain_pickle
 
 INSTANCES = "instances.json"
 DEFAULT_SCHEMES = ("unc", "umd")
@@ -88,7 +88,7 @@ def _slim_refs(collector: Collector) -> list[_Ref]:
 
 
 def _join(refs: list[_Ref], instances: _Instances, collector: Collector) -> None:
-    photos: dict[tuple[str, str], tuple[Draft, dict[str, int]]] = {}
+    photos: dict[tuple[str, str], tuple[RawRecord, dict[str, int]]] = {}
     for ref in refs:
         key = ref.split, ref.photo_id
         try:
@@ -123,38 +123,38 @@ def _splits_of(label: str) -> list[str]:
 
 def _start_photo(
     collector: Collector, instances: _Instances, split: str, photo_id: str
-) -> tuple[Draft, dict[str, int]]:
-    """A draft with all the photo's single objects, and their places in it by annotation id."""
+) -> tuple[RawRecord, dict[str, int]]:
+    """A raw record with all the photo's single objects, and their places in it by annotation id."""
     photo = instances.photos.get(photo_id)
     if photo is None:
         raise MMRefError(f"Photo {photo_id} is not in {INSTANCES}. Use the files of one release.")
     number = int(photo_id) if photo_id.isdecimal() else None
-    draft = collector.photo(split, photo["file_name"], read_size(photo), number)
+    raw = collector.photo(split, photo["file_name"], read_size(photo), number)
     places = {
-        str(annotation["id"]): _add_object(draft, annotation, instances)
+        str(annotation["id"]): _add_object(raw, annotation, instances)
         for annotation in instances.objects[photo_id]
         if not annotation.get("iscrowd")
     }
-    return draft, places
+    return raw, places
 
 
-def _add_object(draft: Draft, annotation: dict[str, Any], instances: _Instances) -> int:
-    draft.boxes.append(read_box(annotation["bbox"], sized=True))
-    draft.categories.append(instances.categories.get(str(annotation.get("category_id")), ""))
-    draft.box_rows.append(None)
-    return len(draft.boxes) - 1
+def _add_object(raw: RawRecord, annotation: dict[str, Any], instances: _Instances) -> int:
+    raw.boxes.append(read_box(annotation["bbox"], sized=True))
+    raw.categories.append(instances.categories.get(str(annotation.get("category_id")), ""))
+    raw.box_rows.append(None)
+    return len(raw.boxes) - 1
 
 
-def _add_ref(draft: Draft, places: dict[str, int], ref: _Ref, instances: _Instances) -> None:
+def _add_ref(raw: RawRecord, places: dict[str, int], ref: _Ref, instances: _Instances) -> None:
     if ref.object_id not in places:  # A crowd counts as an object only if somebody refers to it.
         annotations = instances.objects[ref.photo_id]
         crowd = next((item for item in annotations if str(item["id"]) == ref.object_id), None)
         if crowd is None:
             raise MMRefError(
-                f"Object {ref.object_id} of {draft.name} is not in {INSTANCES}. "
+                f"Object {ref.object_id} of {raw.name} is not in {INSTANCES}. "
                 "Use the files of one release."
             )
-        places[ref.object_id] = _add_object(draft, crowd, instances)
-    draft.texts.extend(ref.texts)
-    draft.targets.extend([places[ref.object_id]] * len(ref.texts))
-    draft.text_rows.extend([ref.row] * len(ref.texts))
+        places[ref.object_id] = _add_object(raw, crowd, instances)
+    raw.texts.extend(ref.texts)
+    raw.targets.extend([places[ref.object_id]] * len(ref.texts))
+    raw.text_rows.extend([ref.row] * len(ref.texts))

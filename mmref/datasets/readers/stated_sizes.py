@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from mmref.core.errors import MMRefError
-from mmref.datasets.readers.drafts import Box, Size
 from mmref.datasets.readers.numbers import NumberReader
+from mmref.datasets.readers.raw import Box, Size
+from mmref.utils.errors import MMRefError
 
 _PAIRS = [(f"{start}width", f"{start}height") for start in ("image_", "img_", "original_", "")]
 SIZE_COLUMNS = frozenset(name for pair in _PAIRS for name in pair)

@@ -11,8 +11,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from mmref.core.errors import MMRefError
-from mmref.datasets.readers.drafts import (
+from mmref.datasets.readers.numbers import NumberReader
+from mmref.datasets.readers.raw import (
     CENTRED,
     CORNERS,
     SIZED,
@@ -24,9 +24,9 @@ from mmref.datasets.readers.drafts import (
     corners,
     spell_split,
 )
-from mmref.datasets.readers.numbers import NumberReader
 from mmref.datasets.readers.stated_sizes import SIZE_COLUMNS, StatedSizes
 from mmref.datasets.readers.text_files import open_text
+from mmref.utils.errors import MMRefError
 
 COLUMNS = frozenset({"image", "text", "category", "split", *CORNERS, *SIZED})
 OPTIONAL_COLUMNS = frozenset({"unit", *CENTRED, *SIZE_COLUMNS})
@@ -208,15 +208,15 @@ def _read_rows(
             box = corners(values, box_columns)
             if split is None:
                 raise MMRefError("The split is missing, though other rows have one. Give it.")
-            draft = collector.photo(split, name and posixpath.normpath(name.replace("\\", "/")))
-            collector.add(row, split, draft, box, text or None, _text(cells.get("category")))
+            raw = collector.photo(split, name and posixpath.normpath(name.replace("\\", "/")))
+            collector.add(row, split, raw, box, text or None, _text(cells.get("category")))
         except MMRefError as error:
             collector.reject(row, split, error)
             continue
-        sizes.add(draft.name, box, cells)
+        sizes.add(raw.name, box, cells)
         is_in_pixels |= _text(cells.get("unit")).casefold() in ("px", "pixel", "pixels")
-        if len(sample) < SAMPLED_PHOTOS or draft.name in sample:
-            written = sample.setdefault(draft.name, [])
+        if len(sample) < SAMPLED_PHOTOS or raw.name in sample:
+            written = sample.setdefault(raw.name, [])
             if len(written) < SAMPLED_BOXES and tuple(values) not in written:
                 written.append(tuple(values))
         if not text and isinstance(blank := cells.get("text"), str) and blank:

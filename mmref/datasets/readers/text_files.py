@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TextIO
 
-from mmref.core.errors import MMRefError
+from mmref.utils.errors import MMRefError
 
 
 @contextmanager

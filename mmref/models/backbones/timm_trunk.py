@@ -8,10 +8,10 @@ import torch.nn.functional as F
 from mmdet.registry import MODELS
 from torch import Tensor, nn
 
-from mmref.core import hub
-from mmref.core.errors import MMRefError, first_line
-from mmref.core.records import Record
+from mmref.checkpoint import hub
 from mmref.models.layers.tower import Tower
+from mmref.structures.records import Record
+from mmref.utils.errors import MMRefError, first_line
 
 _FILE_SUFFIXES = (".safetensors", ".pth", ".bin")
 

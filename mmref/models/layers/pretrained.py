@@ -1,9 +1,9 @@
-"""Networks of the transformers library, from a folder that `mmref.core.hub` has checked."""
+"""Networks of the transformers library, from a folder that `mmref.checkpoint.hub` has checked."""
 
 from pathlib import Path
 from typing import Any
 
-from mmref.core.errors import MMRefError, first_line
+from mmref.utils.errors import MMRefError, first_line
 
 
 def from_folder(loader: Any, folder: Path, **options: Any) -> Any:

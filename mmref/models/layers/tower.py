@@ -6,6 +6,8 @@ from torch import nn
 class Tower(nn.Module):
     """Never trained, and left out of the model's weights if it can be loaded by name again."""
 
+    is_tower = True
+
     def freeze(self, is_named: bool) -> None:
         self.requires_grad_(False).eval()
         if is_named:

@@ -8,13 +8,13 @@ from mmdet.registry import MODELS
 from mmdet.structures import DetDataSample
 from torch import Tensor, nn
 
-from mmref.core.geometry import Frame
 from mmref.models.base import Features
 from mmref.models.boxes import centres_of, target_boxes
-from mmref.models.heads.centre_targets import focal_loss, may_be_unlabelled
-from mmref.models.rccf import build_parts
+from mmref.models.dense_heads.centre_targets import focal_loss, may_be_unlabelled
+from mmref.models.grounders.rccf import build_parts
 from mmref.models.rerank.stage import NO_OBJECT, Stage
 from mmref.models.text.base import EncodedText, TextEncoder
+from mmref.structures.geometry import Frame
 
 
 @MODELS.register_module()

@@ -8,16 +8,16 @@ from mmdet.registry import MODELS
 from mmdet.structures import DetDataSample
 from torch import Tensor, nn
 
-from mmref.core.errors import MMRefError
-from mmref.core.geometry import Frame
-from mmref.core.records import Record
 from mmref.models.base import IMAGENET_MEAN, IMAGENET_STD, Features, unbind
 from mmref.models.boxes import overlaps
-from mmref.models.heads.cells import CellDetector
+from mmref.models.dense_heads.cells import CellDetector
 from mmref.models.rerank.appearance import BANDS, COLOUR_CHANNELS, ColoursInside, mean_inside
-from mmref.models.rerank.layouts import imagine_pool
+from mmref.models.rerank.gt_proposals import gt_proposals
 from mmref.models.rerank.stage import Stage, best_distinct
 from mmref.models.text.base import EncodedText, TextEncoder
+from mmref.structures.geometry import Frame
+from mmref.structures.records import Record
+from mmref.utils.errors import MMRefError
 
 _WORD_CHANNELS = 32
 _SAME_BOX_IOU = 0.6
@@ -132,7 +132,7 @@ class DetectorStage(Stage):
         }
 
     def imagine(self, sample: DetDataSample) -> Features:
-        layout, objectness, kinds = imagine_pool(sample, self.names, self.pool)
+        layout, objectness, kinds = gt_proposals(sample, self.names, self.pool)
         colours = layout.new_zeros(self.pool, BANDS, COLOUR_CHANNELS // BANDS)
         looks = layout.new_zeros(self.pool, self.look_channels)
         return self._described(layout, objectness, kinds, colours, looks)

@@ -94,11 +94,11 @@ class CountRivals(nn.Module):
         self.asks = nn.Linear(channels, heads * 4 * _RANKS)
         self.output = nn.Linear(heads, channels)
 
-    def forward(self, candidates: Tensor, gist: Tensor, sides: Tensor) -> Tensor:
+    def forward(self, candidates: Tensor, sentence: Tensor, sides: Tensor) -> Tensor:
         wanted = self.is_wanted(self.norm(candidates)).sigmoid()
         counts = (sides @ wanted[:, None]).mT[..., None]  # (Q, k, heads, 4, 1)
         is_rank = (1 - (counts - torch.arange(_RANKS, device=counts.device)).abs()).relu()
-        asked = self.asks(gist).unflatten(1, (-1, 4 * _RANKS))[:, None]
+        asked = self.asks(sentence).unflatten(1, (-1, 4 * _RANKS))[:, None]
         return self.output((is_rank.flatten(3) * asked).sum(3) * wanted)
 
 
@@ -184,10 +184,10 @@ class RerankHead(nn.Module):
         if self.training and self.word_dropout:
             words = words * (torch.rand_like(words[..., :1]) > self.word_dropout)
         words = self.dropout(self.embed(words))
-        states, gist = read_both_ways(self.forwards, self.backwards, words, text.mask)
+        states, sentence = read_both_ways(self.forwards, self.backwards, words, text.mask)
         return {
             "words": F.layer_norm(words + states, words.shape[2:]),
-            "gist": gist,
+            "sentence": sentence,
             "mask": text.mask,
         }
 
@@ -202,10 +202,10 @@ class RerankHead(nn.Module):
         shares = texts["mask"] / texts["mask"].sum(1, keepdim=True)
         overall = (evidence * shares[:, None, :, None]).sum(2)
         guesses = torch.cat([torch.stack([prior / 4, lead], -1), evidence[:, :, 0], overall], -1)
-        x = listed["tokens"] + texts["gist"][:, None] + self.guess(guesses)
+        x = listed["tokens"] + texts["sentence"][:, None] + self.guess(guesses)
         pairs = self.pair(describe_pairs(listed["layout"]))
         for layer in self.layers:
             if self.count is not None and layer is self.layers[-1]:
-                x = x + self.count(x, texts["gist"], lie_towards(listed["layout"]))
+                x = x + self.count(x, texts["sentence"], lie_towards(listed["layout"]))
             x = layer(x, pairs, texts, evidence)
         return self.judge(x)[..., 0].float() + self.trust * lead

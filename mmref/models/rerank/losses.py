@@ -7,10 +7,10 @@ import torch.nn.functional as F
 from mmdet.structures import DetDataSample
 from torch import Tensor
 
-from mmref.core.records import Record
-from mmref.core.thresholds import HIT_IOU
 from mmref.models.base import Features
 from mmref.models.boxes import overlaps, sizes_of
+from mmref.structures.records import Record
+from mmref.structures.thresholds import HIT_IOU
 
 _NEAR_IOU = 0.35
 

@@ -11,10 +11,8 @@ from mmdet.structures import DetDataSample
 from torch import Tensor, nn
 from torchvision.ops import box_convert
 
-from mmref.core.errors import MMRefError
-from mmref.core.geometry import Frame
 from mmref.models.base import Features
-from mmref.models.cache import FeatureCache, digest
+from mmref.models.layers.feature_cache import FeatureCache, digest
 from mmref.models.layers.tower import Tower
 from mmref.models.rerank.appearance import (
     COLOUR_CHANNELS,
@@ -23,11 +21,13 @@ from mmref.models.rerank.appearance import (
     colour_meanings,
     mean_inside,
 )
-from mmref.models.rerank.layouts import imagine_pool
+from mmref.models.rerank.gt_proposals import gt_proposals
 from mmref.models.rerank.owl_evidence import VIEWS, cell_logits, holdings, weigh_evidence
 from mmref.models.rerank.owl_text import OwlTextEncoder
 from mmref.models.rerank.stage import Stage, best_distinct
 from mmref.models.text.base import EncodedText
+from mmref.structures.geometry import Frame
+from mmref.utils.errors import MMRefError
 
 CLIP_MEAN, CLIP_STD = (122.771, 116.746, 104.094), (68.501, 66.632, 70.323)
 _SAME_BOX_IOU = 0.65
@@ -201,7 +201,7 @@ class OwlStage(Stage):
         return [self._complete(dict(zip(_POOL_FIELDS, pool, strict=True))) for pool in pools]
 
     def imagine(self, sample: DetDataSample) -> Features:
-        layout, objectness, kinds = imagine_pool(sample, self.names, self.pool)
+        layout, objectness, kinds = gt_proposals(sample, self.names, self.pool)
         appearance = F.pad(4 * kinds, (0, self.appearance_channels - len(self.names)))
         boxes = layout * self.size
         return {"boxes": boxes, "objectness": objectness, "kinds": kinds, "appearance": appearance}

@@ -10,13 +10,13 @@ import torch.nn.functional as F
 from mmdet.registry import MODELS
 from torch import Tensor
 
-from mmref.core import hub
-from mmref.core.records import Record
-from mmref.core.subwords import Subwords
-from mmref.core.words import MAX_WORDS, Vocabulary, extend_vocabulary, pad_tokens
+from mmref.checkpoint import hub
 from mmref.models.layers.pretrained import from_folder, load_network
 from mmref.models.layers.tower import Tower
 from mmref.models.text.base import EncodedText, TextEncoder
+from mmref.structures.records import Record
+from mmref.utils.subwords import Subwords
+from mmref.utils.words import MAX_WORDS, Vocabulary, extend_vocabulary, pad_tokens
 
 _MAX_TOKENS = 2 * MAX_WORDS
 _REMEMBERED_PHRASES = 1_000_000  # At 1 kB each; the three RefCOCO sets have fewer.

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from torch import Tensor, nn
 
-from mmref.core.words import Tokenizer
+from mmref.utils.words import Tokenizer
 
 
 class EncodedText(NamedTuple):

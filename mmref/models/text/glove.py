@@ -7,7 +7,7 @@ import torch
 from mmengine.logging import print_log
 from torch import Tensor
 
-from mmref.core.errors import MMRefError
+from mmref.utils.errors import MMRefError
 
 
 def read_glove(path: str, wanted: Mapping[str, int]) -> dict[str, list[float]]:

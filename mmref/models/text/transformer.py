@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from mmdet.registry import MODELS
 from torch import Tensor
 
-from mmref.core import hub
-from mmref.core.records import Record
-from mmref.core.subwords import Subwords
-from mmref.core.words import Vocabulary, extend_vocabulary
+from mmref.checkpoint import hub
 from mmref.models.layers.pretrained import from_folder, load_network
 from mmref.models.text.base import EncodedText, TextEncoder
+from mmref.structures.records import Record
+from mmref.utils.subwords import Subwords
+from mmref.utils.words import Vocabulary, extend_vocabulary
 
 _PARTS = hub.CONFIG, hub.TOKENIZER, hub.WEIGHTS
 

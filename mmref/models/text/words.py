@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from mmdet.registry import MODELS
 from torch import Tensor, nn
 
-from mmref.core.records import Record
-from mmref.core.words import Vocabulary, extend_vocabulary
 from mmref.models.text.base import EncodedText, TextEncoder
 from mmref.models.text.glove import copy_glove_vectors
+from mmref.structures.records import Record
+from mmref.utils.words import Vocabulary, extend_vocabulary
 
 
 @MODELS.register_module()

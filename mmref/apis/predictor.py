@@ -1,0 +1,266 @@
+"""What `mmref.load` gives: photos and sentences in, boxes out. It imports no torch."""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any, NoReturn
+
+import numpy as np
+
+from mmref.deploy.backend import Backend, Regions
+from mmref.structures.answers import Answer, Explanation, distinct_objects
+from mmref.structures.geometry import Placement
+from mmref.utils.errors import MMRefError
+from mmref.utils.photos import PhotoLike, read_photo
+from mmref.utils.words import MODULES, split_words
+
+MAX_EXPRESSIONS = 10_000
+MAX_TOP_K = 1000
+_TEXTS_AT_ONCE = 128  # Each costs a score for every candidate, so memory is bounded by this.
+_PHOTOS_AT_ONCE = 8
+_SHORTLIST_PER_OBJECT = 8  # Some of the best candidates are the same object again.
+
+
+class _Encoded:
+    def __reduce__(self) -> NoReturn:
+        raise MMRefError("What a model encoded stays in its process. Send the photo or the texts.")
+
+
+@dataclass(frozen=True, repr=False)
+class EncodedPhoto(_Encoded):
+    features: Any
+    placement: Placement
+    backend: Backend
+
+
+@dataclass(frozen=True, repr=False)
+class EncodedTexts(_Encoded):
+    texts: list[str]
+    unknown_words: list[list[str]]
+    blocks: list[Any]
+    backend: Backend
+    unanswerable: frozenset[str] = frozenset()  # The texts with no known word, which get no box.
+
+
+Texts = str | Iterable[str] | EncodedTexts
+Photos = PhotoLike | EncodedPhoto | Iterable[PhotoLike | EncodedPhoto]
+Fitted = tuple[np.ndarray, Placement]
+
+
+class Predictor:
+    """A trained model. A photo is a path, bytes, a PIL image or an RGB array."""
+
+    def __init__(self, backend: Backend) -> None:
+        self.backend = backend
+        self.reload: Callable[[], Predictor] | None = None
+
+    def __reduce__(self) -> tuple:
+        """Packed weights and runtimes' sessions cannot be pickled, so the files are read again."""
+        if self.reload is None:
+            raise MMRefError("Only a model from mmref.load can be pickled. Save this one first.")
+        return self.reload, ()
+
+    def ground(
+        self, photo: PhotoLike | EncodedPhoto, texts: Texts, top_k: int = 1, min_score: float = 0.0
+    ) -> list[Answer]:
+        """An answer for each text, in order. A text with no known word gets no box.
+
+        Args:
+            top_k: How many distinct objects to give, the answer's own included.
+            min_score: Objects that score less are left out; the answer's box may then be None.
+        """
+        check_choice(top_k, min_score)
+        texts = self.encode_texts(texts)
+        boxes, scores, _ = self.rank(
+            self.encode(photo), texts, 1 if top_k == 1 else top_k * _SHORTLIST_PER_OBJECT
+        )
+        answers = []
+        for row, text in enumerate(texts.texts):
+            count = 0 if text in texts.unanswerable else top_k
+            objects = distinct_objects(boxes[row], scores[row], count)
+            sure = [candidate for candidate in objects if candidate.score >= min_score]
+            box, score = sure[0].box if sure else None, objects[0].score if objects else 0.0
+            answers.append(Answer(text, box, score, tuple(sure[1:]), (*texts.unknown_words[row],)))
+        return answers
+
+    def ground_batch(
+        self, photos: Photos, texts: Texts, top_k: int = 1, min_score: float = 0.0
+    ) -> Iterator[list[Answer]]:
+        """The same texts on each photo in turn. Photos are read as answers are taken.
+
+        A photo that cannot be read raises in its own turn, after the answers before it.
+        """
+        check_choice(top_k, min_score)
+        texts = self.encode_texts(texts)
+        return (
+            self.ground(photo, texts, top_k, min_score)
+            for batch in batches(self._fit_each(photos), _PHOTOS_AT_ONCE)
+            for photo in self._encode_the_rest(batch)
+        )
+
+    def encode(
+        self, photo: PhotoLike | EncodedPhoto, candidates: Regions | None = None
+    ) -> EncodedPhoto:
+        """Do a photo's share of the work once. A two-stage model can be given its `candidates`."""
+        if isinstance(photo, EncodedPhoto):
+            self._check_is_ours(photo)
+            return photo
+        return self.encode_fitted([self.fit(photo)], None if candidates is None else [candidates])[
+            0
+        ]
+
+    def encode_batch(
+        self, photos: Photos, candidates: Sequence[Regions] | None = None
+    ) -> list[EncodedPhoto]:
+        return self._encode_the_rest(list(self._fit_each(photos)), candidates)
+
+    def _fit_each(self, photos: Photos) -> Iterator[Fitted | EncodedPhoto]:
+        for position, photo in enumerate(_each(photos)):
+            try:
+                fitted = self.encode(photo) if isinstance(photo, EncodedPhoto) else self.fit(photo)
+            except MMRefError as error:
+                raise MMRefError(f"At position {position}, counting from 0: {error}") from error
+            yield fitted
+
+    def _encode_the_rest(
+        self, photos: Sequence[Fitted | EncodedPhoto], candidates: Sequence[Regions] | None = None
+    ) -> list[EncodedPhoto]:
+        fitted = [photo for photo in photos if not isinstance(photo, EncodedPhoto)]
+        if candidates is not None and not len(candidates) == len(fitted) == len(photos):
+            raise MMRefError("Give one set of candidates a photo, and no photo that is encoded.")
+        encoded = iter(self.encode_fitted(fitted, candidates))
+        return [photo if isinstance(photo, EncodedPhoto) else next(encoded) for photo in photos]
+
+    def fit(self, photo: PhotoLike) -> Fitted:
+        """The photo on the network's canvas. This runs no model, and can run in any thread."""
+        image = read_photo(photo)
+        placement = self.backend.frame.place(image.size)
+        return placement.render(image), placement
+
+    def encode_fitted(
+        self, fitted: Sequence[Fitted], candidates: Sequence[Regions] | None = None
+    ) -> list[EncodedPhoto]:
+        if not fitted:
+            return []
+        canvases, placements = zip(*fitted, strict=True)
+        if candidates is not None:
+            if not self.backend.takes_candidates:
+                raise MMRefError("This model has one stage, so it cannot be given candidates.")
+            candidates = [
+                Regions(placement.to_canvas(np.reshape(boxes, (-1, 4))), categories)
+                for placement, (boxes, categories) in zip(placements, candidates, strict=True)
+            ]
+        windows = np.array([placement.window for placement in placements], np.float32)
+        features = self.backend.encode_photos(canvases, windows, candidates)
+        return [
+            EncodedPhoto(*pair, self.backend) for pair in zip(features, placements, strict=True)
+        ]
+
+    def encode_texts(self, texts: Texts, allow_unknown: bool = False) -> EncodedTexts:
+        """Do the texts' share of the work once. Refuses them if none has a known word.
+
+        Args:
+            allow_unknown: Guess a box even for a text with no known word, as evaluation does.
+        """
+        if isinstance(texts, EncodedTexts):
+            self._check_is_ours(texts)
+            return texts
+        if isinstance(texts, str | bytes) or not isinstance(texts, Iterable):
+            texts = [texts]
+        texts = list(itertools.islice(texts, MAX_EXPRESSIONS + 1))
+        if len(texts) > MAX_EXPRESSIONS:
+            raise MMRefError(f"Too many expressions: the limit is {MAX_EXPRESSIONS:,} a call.")
+        tokenizer = self.backend.tokenizer
+        unknown = [tokenizer.unknown_words(text) for text in texts]
+        unanswerable = frozenset(
+            text
+            for text, words in zip(texts, unknown, strict=True)
+            if words and not allow_unknown and len(words) == len(split_words(text))
+        )
+        if unanswerable and unanswerable.issuperset(texts):
+            raise no_known_word(texts[0])
+        blocks = [
+            self.backend.encode_texts(*tokenizer.encode(block))
+            for block in batches(texts, _TEXTS_AT_ONCE)
+        ]
+        return EncodedTexts(texts, unknown, blocks, self.backend, unanswerable)
+
+    def rank(self, photo: EncodedPhoto, texts: EncodedTexts, count: int) -> Sequence[np.ndarray]:
+        """The best candidates as arrays: boxes (Q, k, 4), scores (Q, k) and indices (Q, k).
+
+        k is from 1 to `count`. A negative score marks a place that holds no candidate.
+        """
+        blocks = [self.backend.match(photo.features, block, count) for block in texts.blocks]
+        if not blocks or not blocks[0][1].size:
+            nothing = np.full((len(texts.texts), 1), -1)
+            return np.zeros((len(nothing), 1, 4)), nothing, nothing
+        boxes, scores, picks = map(np.concatenate, zip(*blocks, strict=True))
+        if not (np.isfinite(boxes).all() and np.isfinite(scores).all()):
+            raise MMRefError("The model gives numbers that are not finite: its training diverged.")
+        return photo.placement.to_answers(boxes), scores, picks
+
+    def explain(self, photo: PhotoLike | EncodedPhoto, texts: Texts) -> list[Explanation]:
+        """Why each text got its answer: a heat map, and what else the model can tell."""
+        photo, texts = self.encode(photo), self.encode_texts(texts)
+        explanations = []
+        for block, wordings in zip(texts.blocks, batches(texts.texts, _TEXTS_AT_ONCE), strict=True):
+            reasons = self.backend.explain(photo.features, block)
+            for row, text in enumerate(wordings):
+                known = {} if text in texts.unanswerable else reasons
+                fields: dict = {name: value[row] for name, value in known.items()}
+                tokens = tuple(self.backend.tokenizer.pieces(text))
+                if "heat" in fields:
+                    fields["heat_box"] = tuple(
+                        photo.placement.to_photo(fields["heat_box"]).tolist()
+                    )
+                if "word_weights" in fields:
+                    words, modules = fields["word_weights"], fields["module_weights"].tolist()
+                    fields["word_weights"] = dict(
+                        zip(MODULES, words[:, : len(tokens)], strict=True)
+                    )
+                    fields["module_weights"] = dict(zip(MODULES, modules, strict=True))
+                explanations.append(Explanation(tokens=tokens, **fields))
+        return explanations
+
+    def _check_is_ours(self, encoded: EncodedPhoto | EncodedTexts) -> None:
+        if encoded.backend is not self.backend:
+            raise MMRefError("That was encoded by another model. Encode it again with this one.")
+
+
+def check_choice(top_k: int, min_score: float) -> None:
+    if not (isinstance(top_k, Integral) and 1 <= top_k <= MAX_TOP_K):
+        raise MMRefError(f"top_k must be a whole number from 1 to {MAX_TOP_K}, not {top_k!r}.")
+    if not isinstance(min_score, Real) or np.isnan(min_score):
+        raise MMRefError(f"min_score is not a number: {min_score!r}. Scores go from 0 to 1.")
+
+
+def no_known_word(text: str) -> MMRefError:
+    return MMRefError(
+        f"The model knows none of the words in {text!r}. Use words like those it was trained on, "
+        "or fine-tune it on yours."
+    )
+
+
+def _each(photos: Any) -> Iterable:
+    """One photo stands for a list of one, though a path, bytes and an array can be iterated."""
+    is_one_array = isinstance(photos, np.ndarray) and photos.ndim in (0, 2, 3)
+    is_one = is_one_array or isinstance(photos, str | bytes) or not isinstance(photos, Iterable)
+    return [photos] if is_one else photos
+
+
+def batches(items: Iterable, size: int) -> Iterator[list]:
+    """Lists of up to `size` items, taken as needed. A failure comes after the items before it."""
+    batch: list = []
+    try:
+        for item in items:
+            batch.append(item)
+            if len(batch) == size:
+                yield batch
+                batch = []
+    except Exception:
+        if batch:
+            yield batch
+        raise
+    if batch:
+        yield batch

@@ -1,0 +1,1 @@
+"""Model folders, checkpoints, towers from the Hub, and the allow-list."""

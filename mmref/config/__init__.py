@@ -1,0 +1,1 @@
+"""Loading configs, checking options, and the values that come from the data."""

@@ -1,1 +1,0 @@
-"""Photos, geometry, words and stored formats. Nothing here imports torch."""

@@ -1,0 +1,1 @@
+"""Batches that are the same whichever workers make them."""

@@ -1,0 +1,1 @@
+"""Layers that replace a trained model's own, for inference alone."""

@@ -1,1 +1,0 @@
-"""Exports: writing a model as ONNX graphs, quantising them, and running them."""

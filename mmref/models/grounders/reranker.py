@@ -1,0 +1,225 @@
+"""A dense first stage and the re-ranking head, as one model."""
+
+import zlib
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from mmdet.registry import MODELS
+from mmdet.structures import DetDataSample
+from mmengine.structures import InstanceData
+from torch import Tensor, nn
+
+from mmref.models.base import Features, Grounder, concatenate, windows_of
+from mmref.models.boxes import overlaps, target_boxes
+from mmref.models.rerank.losses import absent_rows, choice_losses, pool_loss
+from mmref.models.rerank.stage import NO_OBJECT, Stage
+from mmref.structures.records import Record
+from mmref.structures.thresholds import HIT_IOU
+
+_FEWEST_TO_SPARE_FROM = 100
+_LEAST_WITH_CONTEXT = 0.05
+
+
+def is_set_aside(image: str, share: float) -> bool:
+    """By the file's name, so that a photo is on the same side in every run and every folder."""
+    return zlib.crc32(Path(image).name.encode(errors="replace")) < share * 2**32
+
+
+@MODELS.register_module()
+class Reranker(Grounder):
+    """For each expression, the head compares a shortlist of the stage's pool.
+
+    A score is the logit of the chance that its box is right, and may be low for every box.
+
+    Args:
+        stage: Config of a `Stage`.
+        shortlist: How many candidates the head sees: the best by objectness or by the prior.
+        absent: For each photo in training, how many other photos' expressions to ask as well, out
+            of those whose category it lacks. They teach the answer "not there".
+        calibration_share: This share of the training photos is held out to calibrate the scores.
+            With 0, all photos both train and calibrate.
+        has_photos_to_spare: Learned from the data. A small set needs every photo for the head.
+        has_every_object: Whether every object in the training photos has a label. If not, what
+            is unlabelled is taught neither as background nor as absent. By default, it has if it
+            `lists_unmentioned` objects, which is learned from the data.
+    """
+
+    needs_fp32 = True  # Rounding decides near ties for a place in the pool, and all boxes compete.
+    learned_fields = ("has_photos_to_spare", "lists_unmentioned")
+
+    @staticmethod
+    def learn(config: dict, records: Sequence[Record]) -> dict:
+        names = {Path(record.image).name for record in records}
+        has_context = defaultdict(list)
+        for record in records:
+            has_context[record.set_name].append(len(set(record.targets)) < len(record.boxes))
+        return {
+            "has_photos_to_spare": len(names) >= _FEWEST_TO_SPARE_FROM,
+            "lists_unmentioned": all(fmean(x) >= _LEAST_WITH_CONTEXT for x in has_context.values()),
+        }
+
+    def __init__(
+        self,
+        stage: dict,
+        head: dict,
+        shortlist: int = 16,
+        absent: int = 1,
+        calibration_share: float = 0.0,
+        has_photos_to_spare: bool = True,
+        has_every_object: bool | None = None,
+        lists_unmentioned: bool = True,
+        **base: Any,
+    ) -> None:
+        super().__init__(**base)
+        given = {"text_encoder": self.text_encoder, "frame": self.frame}
+        self.stage: Stage = MODELS.build({**stage, **given})
+        widths = {
+            "appearance_channels": self.stage.appearance_channels,
+            "evidence_channels": self.stage.evidence_channels,
+            "word_channels": self.text_encoder.word_channels,
+        }
+        self.head = MODELS.build({**widths, **head})
+        if self.stage.pixel_statistics:
+            self.pixel_mean, self.pixel_std = map(torch.tensor, self.stage.pixel_statistics)
+        if has_every_object is None:
+            has_every_object = lists_unmentioned
+        self.shortlist, self.absent = shortlist, absent if has_every_object else 0
+        self.stage.has_every_object, self.can_answer = has_every_object, not self.stage.imagines
+        self.calibration_share = calibration_share if has_photos_to_spare else 0.0
+        self.calibrates_itself, self.all_calibrate = (
+            self.calibration_share > 0,
+            not calibration_share,
+        )
+        self.calibration = nn.Parameter(torch.zeros(2))  # The logarithm of a slope, and a bias.
+
+    def image_network(self) -> list[nn.Module]:
+        return self.stage.image_network()
+
+    def encode_photos(
+        self,
+        canvases: Sequence[Tensor],
+        windows: Tensor,
+        candidates: Sequence[InstanceData] | None = None,
+    ) -> list[Features]:
+        return self._with_tokens(
+            self.stage.encode_photos(self.normalise(canvases), windows), windows
+        )
+
+    def encode_samples(
+        self, canvases: Sequence[Tensor], samples: Sequence[DetDataSample]
+    ) -> list[Features]:
+        if self.stage.imagines:
+            photos = list(map(self.stage.imagine, samples))
+        else:
+            photos = self.stage.encode_samples(canvases, samples, self.normalise)
+        return self._with_tokens(photos, windows_of(samples))
+
+    def _with_tokens(self, photos: list[Features], windows: Tensor) -> list[Features]:
+        return [
+            photo | self.head.encode_photo(photo, window)
+            for photo, window in zip(photos, windows.unbind(), strict=True)
+        ]
+
+    def encode_texts(self, tokens: Tensor, mask: Tensor) -> Features:
+        text = self.text_encoder(tokens, mask)
+        return self.stage.encode_texts(text) | self.head.encode_texts(text)
+
+    def list_candidates(self, photo: Features, texts: Features) -> Features:
+        """Each expression's shortlist, as (Q, k, ...) values; `places` are rows of the pool."""
+        prior, objectness = self.stage.prior(photo, texts), photo["objectness"]
+        promise = prior.maximum(objectness).where(objectness > NO_OBJECT, NO_OBJECT)
+        places = promise.topk(min(self.shortlist, objectness.shape[0])).indices
+        return {
+            **{key: F.embedding(places, photo[key]) for key in ("tokens", "layout", "boxes")},
+            "places": places,
+            "prior": prior.gather(1, places),
+            "evidence": self.stage.evidence(photo, texts, places),
+        }
+
+    def score(self, photo: Features, texts: Features) -> Tensor:
+        listed = self.list_candidates(photo, texts)
+        scores = self._calibrated(_consensus(self.head(listed, texts), listed["layout"]))
+        unlisted = scores.new_full((scores.shape[0], photo["boxes"].shape[0]), -torch.inf)
+        return unlisted.scatter(1, listed["places"], scores)
+
+    def _calibrated(self, scores: Tensor) -> Tensor:
+        return scores * self.calibration[0].exp() + self.calibration[1]
+
+    def boxes(self, photo: Features, texts: Features, picks: Tensor) -> Tensor:
+        return photo["boxes"][picks]
+
+    def explain(self, photo: Features, texts: Features, picks: Tensor) -> Features:
+        """The heat at a point is the best chance among the boxes that cover it."""
+        side = self.frame.size
+        points = (torch.arange(64, device=picks.device) + 0.5) * side / 64
+        left, top, right, bottom = photo["boxes"][..., None, None].unbind(1)
+        covers = (
+            (left < points)
+            & (points < right)
+            & (top < points[:, None])
+            & (points[:, None] < bottom)
+        )
+        heat = (self.score(photo, texts).sigmoid()[..., None, None] * covers).amax(1)
+        return {
+            "heat": heat,
+            "heat_box": heat.new_tensor([0, 0, side, side]).expand(picks.shape[0], 4),
+        }
+
+    def compute_loss(
+        self, photos: list[Features], texts: list[Features], samples: Sequence[DetDataSample]
+    ) -> Features:
+        pooled, records = concatenate(texts), [sample.record for sample in samples]
+        asked, truth, set_aside = [], [], []
+        for own, sample, negatives in zip(
+            texts, samples, absent_rows(records, self.absent), strict=True
+        ):
+            asked.append({key: torch.cat([own[key], pooled[key][negatives]]) for key in own})
+            truth.append(F.pad(target_boxes(sample), (0, 0, 0, len(negatives)), value=torch.nan))
+            set_aside += [is_set_aside(sample.img_path, self.calibration_share)] * len(truth[-1])
+        listed = concatenate(list(map(self.list_candidates, photos, asked)))
+        logits, boxes = self.head(listed, concatenate(asked)), torch.cat(truth)
+        ious = overlaps(listed["boxes"].detach(), boxes[:, None])[0].nan_to_num(0.0)
+        aside = torch.tensor(set_aside, device=logits.device)
+
+        ranking, misplacement = choice_losses(logits, listed["boxes"], boxes, ious)
+        best, choice = _consensus(logits.detach(), listed["layout"]).max(1)
+        is_hit = (ious.gather(1, choice[:, None])[:, 0] >= HIT_IOU).float()
+        surprise = F.binary_cross_entropy_with_logits(
+            self._calibrated(best), is_hit, reduction="none"
+        )
+        calibrates = (aside | self.all_calibrate) & boxes[:, 0].isfinite()
+        return {
+            **self._finding_losses(photos, texts, samples),
+            "loss_rank": (ranking * ~aside).sum(),
+            "loss_box": (misplacement * ~aside).sum(),  # Constant, unless the head refines boxes.
+            "loss_calibration": (surprise * calibrates).sum(),
+        }
+
+    def _finding_losses(
+        self, photos: list[Features], texts: list[Features], samples: Sequence[DetDataSample]
+    ) -> Features:
+        """Those that come before ranking. A photo that they had learned could not calibrate."""
+        share = self.calibration_share
+        rows = [row for row, x in enumerate(samples) if not is_set_aside(x.img_path, share)]
+        # With none to learn from, every weight must still get a gradient, if only of zero.
+        photos, texts = ([values[row] for row in rows or [0]] for values in (photos, texts))
+        samples = [samples[row] for row in rows or [0]]
+        losses = self.stage.loss(photos, texts, samples)
+        if "fit" in photos[0]:
+            losses["loss_pool"] = pool_loss(
+                photos, samples, self.shortlist, self.stage.has_every_object
+            )
+        return {name: loss * bool(rows) for name, loss in losses.items()}
+
+
+def _consensus(logits: Tensor, layout: Tensor) -> Tensor:
+    """The logit of each box being right: boxes of one object add up their chances."""
+    chances = F.pad(logits, (0, 1)).softmax(1)[:, :-1]
+    agreement = (1.6 * overlaps(layout[:, :, None], layout[:, None])[0] - 0.6).clamp(min=0)
+    own = torch.eye(layout.shape[1], device=layout.device)
+    return (agreement.maximum(own) @ chances[..., None])[..., 0].float().logit(1e-6)

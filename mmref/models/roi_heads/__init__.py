@@ -1,0 +1,1 @@
+"""MutAtt's head, and its way into a stock detector."""

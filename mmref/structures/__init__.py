@@ -1,0 +1,1 @@
+"""Records, answers and geometry. Nothing here imports torch."""

@@ -1,0 +1,85 @@
+"""The way from a photo to a network's input, the canvas, and back. Boxes are x1, y1, x2, y2."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from PIL import Image
+
+from mmref.utils.errors import MMRefError
+
+MAX_CANVAS_SIDE = 4096
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where a photo lies on a canvas. Sizes are (width, height); the window may overhang."""
+
+    photo_size: tuple[int, int]
+    canvas_size: tuple[int, int]
+    window: tuple[int, int, int, int]
+
+    def render(self, photo: Image.Image) -> np.ndarray:
+        """The (H, W, 3) uint8 canvas: the resized photo on black."""
+        left, top, right, bottom = self.window
+        # Shrinking by whole factors first is as good, and many times faster on large photos.
+        image = photo.resize((right - left, bottom - top), Image.Resampling.BILINEAR, None, 2.0)
+        if self.window != (0, 0, *self.canvas_size):
+            image = image.crop((-left, -top, self.canvas_size[0] - left, self.canvas_size[1] - top))
+        return np.array(image)
+
+    def to_canvas(self, boxes: np.ndarray) -> np.ndarray:
+        scale, shift = self._scale_and_shift()
+        return (boxes * scale + shift).astype(np.float32)
+
+    def to_photo(self, boxes: np.ndarray) -> np.ndarray:
+        scale, shift = self._scale_and_shift()
+        return (boxes - shift) / scale
+
+    def to_answers(self, boxes: np.ndarray) -> np.ndarray:
+        """Canvas boxes as boxes inside the photo, at least a pixel wide and high."""
+        boxes, size = self.to_photo(boxes), np.array(self.photo_size)
+        start = boxes[..., :2].clip(0, size - 1)
+        return np.concatenate([start, boxes[..., 2:].clip(start + 1, size)], axis=-1)
+
+    def _scale_and_shift(self) -> tuple[np.ndarray, np.ndarray]:
+        start, end = np.array(self.window).reshape(2, 2)
+        return np.tile((end - start) / self.photo_size, 2), np.tile(start, 2)
+
+
+@dataclass(frozen=True)
+class Frame:
+    """How a model sees photos.
+
+    Attributes:
+        size: The side of a square canvas, with the photo in its middle (a letterbox).
+        longest: If given, the canvas is the photo itself, with its short side at `size` unless
+            that takes its long side past this.
+        stretch: Fill the square canvas, at the cost of the photo's proportions.
+    """
+
+    size: int
+    longest: int | None = None
+    stretch: bool = False
+
+    def __post_init__(self) -> None:
+        if not all(0 < side <= MAX_CANVAS_SIDE for side in (self.size, self.longest or 1)):
+            raise MMRefError(f"{self} is out of range: sides go from 1 to {MAX_CANVAS_SIDE}.")
+
+    def place(self, photo_size: tuple[int, int], zoom: float = 1.0) -> Placement:
+        shape = (1, 1) if self.stretch else photo_size
+        scale = zoom * min(self.size / min(shape), (self.longest or self.size) / max(shape))
+        width, height = (max(1, round(side * scale)) for side in shape)
+        canvas = (width, height) if self.longest else (self.size, self.size)
+        left, top = (canvas[0] - width) // 2, (canvas[1] - height) // 2
+        return Placement(photo_size, canvas, (left, top, left + width, top + height))
+
+
+def box_iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Intersection over union of boxes (..., 4) that broadcast against each other."""
+    first, second = np.asarray(first, np.float64), np.asarray(second, np.float64)
+    overlap = np.minimum(first[..., 2:], second[..., 2:]) - np.maximum(
+        first[..., :2], second[..., :2]
+    )
+    shared = overlap.clip(0).prod(-1)
+    areas = sum((boxes[..., 2:] - boxes[..., :2]).prod(-1) for boxes in (first, second))
+    return shared / np.maximum(areas - shared, 1e-12)

@@ -1,0 +1,52 @@
+"""The one record type that every annotation reader gives."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from PIL import Image
+
+from mmref.utils.photos import check_annotated_size, read_photo
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    """One photo in one split of one set, with its N objects and Q expressions.
+
+    Attributes:
+        image: Path of the photo.
+        boxes: (N, 4) float32 x1, y1, x2, y2 in the pixels of the photo as a viewer shows it.
+            Objects that nobody mentions are included: they are context and candidates.
+        categories: N category names; empty strings where the source has none.
+        texts: Q expressions, as written.
+        targets: (Q,) int64 row of `boxes` that each expression refers to.
+        split: Such as "train" or "testA".
+        set_name: Such as "refcoco+".
+        size: Width and height, if the annotations state them.
+        image_id: The photo's id in its collection (COCO's, say), if it has one.
+        shared_in: The published scheme, such as "refcocog/refs(google)", if it has this photo in
+            both a training and a held-out split.
+        lists_only_mentioned: Whether its file lists no unmentioned object, so that the photo
+            probably holds more candidates than `boxes`.
+        unusable: Expressions that a published file's faults cost, "" where even the text is lost.
+            They are scored as misses. A split's first record also holds those of lost photos.
+    """
+
+    image: str
+    boxes: np.ndarray
+    categories: tuple[str, ...]
+    texts: tuple[str, ...]
+    targets: np.ndarray
+    split: str = ""
+    set_name: str = ""
+    size: tuple[int, int] | None = None
+    image_id: int | None = None
+    shared_in: str = ""
+    lists_only_mentioned: bool = False
+    unusable: tuple[str, ...] = ()
+
+
+def read_record_photo(record: Record) -> Image.Image:
+    """The photo of `record`, if it is the size that its boxes were drawn on."""
+    photo = read_photo(record.image)
+    check_annotated_size(record.image, photo.size, record.size)
+    return photo

@@ -1,0 +1,1 @@
+"""Files, photos, videos and words. Nothing here imports torch."""

@@ -1,0 +1,128 @@
+"""Pictures of answers: a panel for each expression, so that none hides another."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from mmref.structures.answers import Answer, Explanation
+from mmref.utils.errors import MMRefError
+from mmref.utils.files import staged
+
+MAX_PANELS = 200
+ANSWER, RUNNER_UP, TRUTH = (255, 64, 129), (255, 193, 7), (0, 230, 118)
+_PAPER, _INK, _MARKER = (255, 255, 255), (33, 33, 33), (255, 152, 0)
+_HEAT_COLOURS = np.array([(10, 5, 50), (130, 30, 110), (240, 110, 30), (255, 250, 170)])
+_SMALLEST_SIDE, _LARGEST_SIDE = 256, 640
+_GAP, _LINE, _FONT_SIZE = 10, 22, 15
+_SIGNATURE = b"Answers drawn by mmref"
+
+# A line of text is its words, each with the weight from 0 to 1 that it is marked with.
+Line = list[tuple[str, float]]
+
+
+def draw_answers(
+    photo: Image.Image,
+    answers: Sequence[Answer],
+    explanations: Sequence[Explanation] | None = None,
+    truths: np.ndarray | None = None,
+) -> Image.Image:
+    """Each answer on a copy of the photo: with its true box, or beside its heat map, if given."""
+    if len(answers) > MAX_PANELS:
+        raise MMRefError(f"A picture holds up to {MAX_PANELS} expressions, not {len(answers)}.")
+    scale = np.clip(max(photo.size), _SMALLEST_SIDE, _LARGEST_SIDE) / max(photo.size)
+    shown = photo.resize([max(1, round(side * scale)) for side in photo.size], reducing_gap=2.0)
+    panels = []
+    for row, answer in enumerate(answers):
+        why = explanations[row] if explanations else Explanation()
+        views = [shown.copy()]
+        boxes = [(other.box, RUNNER_UP, 1) for other in answer.others] + [(answer.box, ANSWER, 3)]
+        if truths is not None:
+            boxes.insert(0, (truths[row], TRUTH, 5))
+        for box, colour, width in boxes:
+            if box is not None:
+                corners = (np.array(box) * scale).tolist()
+                ImageDraw.Draw(views[0]).rectangle(corners, outline=colour, width=width)
+        if why.heat is not None:
+            views.append(_heat_view(shown, why.heat, np.array(why.heat_box) * scale))
+        panels.append(_panel(views, _caption(answer, why)))
+    return tile(panels)
+
+
+def _heat_view(photo: Image.Image, heat: np.ndarray, box: np.ndarray) -> Image.Image:
+    left, top, right, bottom = box.round().astype(int).tolist()
+    levels = Image.new("F", photo.size)
+    brightest = max(heat.max(), 0.5)  # What the model doubts stays dim.
+    stretched = Image.fromarray((heat / brightest).astype(np.float32)).resize(
+        (max(1, right - left), max(1, bottom - top)), Image.Resampling.BILINEAR
+    )
+    levels.paste(stretched, (left, top))
+    stops = np.linspace(0, 1, len(_HEAT_COLOURS))
+    colours = np.dstack([np.interp(np.asarray(levels), stops, part) for part in _HEAT_COLOURS.T])
+    return Image.blend(photo, Image.fromarray(colours.astype(np.uint8)), 0.7)
+
+
+def _caption(answer: Answer, why: Explanation) -> list[Line]:
+    verdict = f"({answer.score:.2f})" if answer.box else f"(not found, {answer.score:.2f})"
+    lines = [[(word, 0.0) for word in [*answer.text.split(), verdict]]]
+    for name, weights in why.word_weights.items():
+        label = (f"{name} {why.module_weights[name]:.2f}:", 0.0)
+        lines.append([label, *zip(why.tokens, weights.tolist(), strict=True)])
+    return lines
+
+
+def _panel(views: list[Image.Image], lines: list[Line]) -> Image.Image:
+    font = ImageFont.load_default(_FONT_SIZE)
+    width = max(_SMALLEST_SIDE, sum(view.width + _GAP // 2 for view in views) - _GAP // 2)
+    words, y = [], views[0].height + 4
+    for line in lines:
+        x = 0.0
+        for word, weight in line:
+            length = font.getlength(word)
+            if x and x + length > width:
+                x, y = 0, y + _LINE
+            words.append((word, weight, x, y, length))
+            x += length + _FONT_SIZE / 3
+        y += _LINE
+    panel = Image.new("RGB", (width, y), _PAPER)
+    for column, view in enumerate(views):
+        panel.paste(view, (column * (view.width + _GAP // 2), 0))
+    pen = ImageDraw.Draw(panel, "RGBA")
+    for word, weight, x, y, length in words:
+        pen.rectangle((x - 2, y, x + length + 2, y + _LINE - 3), (*_MARKER, round(255 * weight)))
+        pen.text((x, y), word, _INK, font)
+    return panel
+
+
+def tile(panels: Sequence[Image.Image]) -> Image.Image:
+    """The panels in a grid that is about as wide as it is high, or wider."""
+    width = max(panel.width for panel in panels) + _GAP
+    height = max(panel.height for panel in panels) + _GAP
+    columns = min(len(panels), math.ceil(math.sqrt(len(panels) * height / width)))
+    rows = math.ceil(len(panels) / columns)
+    sheet = Image.new("RGB", (columns * width + _GAP, rows * height + _GAP), _PAPER)
+    for index, panel in enumerate(panels):
+        sheet.paste(panel, (_GAP + index % columns * width, _GAP + index // columns * height))
+    return sheet
+
+
+def check_picture_name(path: Path) -> None:
+    if Image.registered_extensions().get(path.suffix.lower()) not in Image.SAVE:
+        raise MMRefError(f"Cannot save a picture as {path}. End the name with .png or .jpg.")
+
+
+def save_picture(picture: Image.Image, path: Path) -> None:
+    check_picture_name(path)
+    with staged(path) as draft:
+        picture.save(draft, quality=90, comment=_SIGNATURE)
+
+
+def is_drawn_by_us(path: Path) -> bool:
+    """Whether `save_picture` wrote this JPEG."""
+    try:
+        with Image.open(path, formats=["JPEG"]) as picture:
+            return picture.info.get("comment") == _SIGNATURE
+    except (OSError, ValueError, Image.DecompressionBombError):
+        return False
