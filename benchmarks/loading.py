@@ -105,7 +105,7 @@ def write_table(folder: Path, table: Path, copies: int) -> int:
         for copy in range(copies):
             for record in records:
                 name = f"{copy}/{Path(record.image).name}"
-                for text, box in zip(record.texts, record.boxes[record.targets], strict=True):
+                for text, box in zip(record.texts, record.boxes[record.first_targets], strict=True):
                     writer.writerow([name, f"{text} {copy}", *(f"{side:.2f}" for side in box)])
     return copies * sum(len(record.texts) for record in records)
 

@@ -58,9 +58,9 @@ def blind_share(
     for record in records:
         boxes = source(record).boxes
         if is_annotated:
-            right = record.targets[:, None] == np.arange(len(boxes))
+            right = record.first_targets[:, None] == np.arange(len(boxes))
         else:
-            right = box_iou(record.boxes[record.targets, None], boxes) >= 0.5
+            right = box_iou(record.boxes[record.first_targets, None], boxes) >= 0.5
         if len(boxes):
             total += pick(right, (boxes[:, 2:] - boxes[:, :2]).prod(1)).sum()
     return total / sum(len(record.texts) for record in records)

@@ -31,8 +31,10 @@ def main() -> None:
         table = csv.writer(file)
         table.writerow(["image", "text", "x1", "y1", "x2", "y2", "category", "split"])
         for record in load_records(source):
-            mentions = [*zip(record.texts, record.targets, strict=True)]
-            mentions += [("", row) for row in range(len(record.boxes)) if row not in record.targets]
+            mentions = [*zip(record.texts, record.first_targets, strict=True)]
+            mentions += [
+                ("", row) for row in range(len(record.boxes)) if row not in record.first_targets
+            ]
             for text, row in mentions:
                 if (category := record.categories[row]) not in args.categories:
                     table.writerow(

@@ -63,16 +63,18 @@ def ours(model: Predictor) -> Answerer:
 
 
 def about(record: Record, categories: Sequence[str]) -> Record:
-    rows = [row for row, x in enumerate(record.targets) if record.categories[x] in categories]
+    rows = [row for row, x in enumerate(record.first_targets) if record.categories[x] in categories]
     return replace(
-        record, texts=tuple(record.texts[row] for row in rows), targets=record.targets[rows]
+        record, texts=tuple(record.texts[row] for row in rows), targets=record.first_targets[rows]
     )
 
 
 def report(name: str, answer: Answerer, records: list[Record]) -> None:
     """Each photo is also asked as many expressions about categories that it lacks."""
     everything = [
-        (text, r.categories[x]) for r in records for text, x in zip(r.texts, r.targets, strict=True)
+        (text, r.categories[x])
+        for r in records
+        for text, x in zip(r.texts, r.first_targets, strict=True)
     ]
     photos: dict[str, list[Record]] = {}
     for record in records:
@@ -85,7 +87,9 @@ def report(name: str, answer: Answerer, records: list[Record]) -> None:
         boxes, scores = answer(
             image, texts + rng.sample(strangers, min(len(texts), len(strangers)))
         )
-        ious = box_iou(boxes[: len(texts)], np.concatenate([x.boxes[x.targets] for x in parts]))
+        ious = box_iou(
+            boxes[: len(texts)], np.concatenate([x.boxes[x.first_targets] for x in parts])
+        )
         sets = [part.set_name for part in parts for _ in part.texts]
         rows += [
             {"image": image, "iou": a, "score": b, "set": c}

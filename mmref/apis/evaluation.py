@@ -95,7 +95,7 @@ def evaluate(
             picture = draw_answers(
                 read_record_photo(record),
                 predictor.ground(photo, texts),
-                truths=record.boxes[record.targets],
+                truths=record.boxes[record.first_targets],
             )
             save_picture(picture, show_dir / f"{turns[place]:06}_{Path(record.image).stem}.jpg")
             drawing_time += time.perf_counter() - paused

@@ -61,7 +61,7 @@ def _summarise(verdicts: Sequence[Verdict], shared: Sequence[Finding]) -> dict[s
 
 
 def _count(records: Sequence[Record]) -> dict[str, int]:
-    mentioned = sum(len(set(record.targets.tolist())) for record in records)
+    mentioned = sum(int(record.is_mentioned.sum()) for record in records)
     return {
         "photos": len(set(first_copies((x.image for x in records), reads=False).values())),
         "objects": mentioned,

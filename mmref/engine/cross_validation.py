@@ -102,5 +102,5 @@ def score(runner: Any, records: Sequence[Record], variants: Sequence[Callable]) 
 def _outcomes(sample: Any) -> Outcomes:
     record, answers = sample.record, sample.pred_instances
     scores = answers.scores.numpy()
-    ious = box_iou(answers.bboxes.numpy(), record.boxes[record.targets]) * (scores >= 0)
+    ious = box_iou(answers.bboxes.numpy(), record.boxes[record.first_targets]) * (scores >= 0)
     return Outcomes(np.full(len(ious), record.image), np.nan_to_num(ious), np.nan_to_num(scores))

@@ -61,7 +61,7 @@ def digest_data(dataset: Any) -> dict[str, int]:
     texts = boxes = len(dataset)
     for record in records_of(dataset):
         texts = zlib.crc32(ascii((Path(record.image).name, record.texts)).encode(), texts)
-        labels = record.boxes.astype("<f4").tobytes() + record.targets.astype("<i8").tobytes()
+        labels = record.boxes.astype("<f4").tobytes() + record.targets.tobytes()
         boxes = zlib.crc32(labels + ascii(record.categories).encode(), boxes)
     return {"data_digest": texts, "boxes_digest": boxes}
 

@@ -23,7 +23,7 @@ def score_answers(record: Record, answers: dict) -> list[dict[str, Any]]:
         answers: `bboxes` (Q, 4) in the photo's pixels; `scores` (Q,), negative where there is no
             answer; `unknown_words`; and `picks` (Q,) if the candidates were the annotated objects.
     """
-    boxes, truth = np.asarray(answers["bboxes"]), record.boxes[record.targets]
+    boxes, truth = np.asarray(answers["bboxes"]), record.boxes[record.first_targets]
     scores = np.asarray(answers["scores"])
     overlaps = np.where(scores >= 0, box_iou(boxes, truth), 0)
     areas = (truth[:, 2:] - truth[:, :2]).prod(1) / np.prod(record.size or photo_size(record.image))
@@ -42,7 +42,7 @@ def score_answers(record: Record, answers: dict) -> list[dict[str, Any]]:
             "unknown_words": answers["unknown_words"][index],
         }
         if "picks" in answers:
-            row["right_object"] = int(answers["picks"][index]) == int(record.targets[index])
+            row["right_object"] = int(answers["picks"][index]) == int(record.first_targets[index])
             row["candidates"] = len(record.boxes)
             row["only_mentioned"] = record.lists_only_mentioned
         rows.append(row)

@@ -20,6 +20,11 @@ def overlaps(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
     return shared / (areas[0] + areas[1] - shared), shared / areas[1]
 
 
+def target_rows(sample: DetDataSample) -> Tensor:
+    """(Q,): each expression's row of `gt_instances`, where each has one target."""
+    return sample.expressions.targets.byte().argmax(1)
+
+
 def target_boxes(sample: DetDataSample) -> Tensor:
-    """(Q, 4): the box of each expression's object."""
-    return sample.gt_instances.bboxes[sample.expressions.targets]
+    """(Q, 4): each expression's box, where each has one target."""
+    return sample.gt_instances.bboxes[target_rows(sample)]

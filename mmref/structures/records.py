@@ -1,11 +1,14 @@
 """The one record type that every annotation reader gives."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from mmref.utils.photos import check_annotated_size, read_photo
+
+Mask = list[list[float]] | dict[str, Any]
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,13 +21,16 @@ class Record:
             Objects that nobody mentions are included: they are context and candidates.
         categories: N category names; empty strings where the source has none.
         texts: Q expressions, as written.
-        targets: (Q,) int64 row of `boxes` that each expression refers to.
+        targets: (Q, N) bool: the objects that each expression means, which may be none or
+            several. It can be given as (Q,) rows of `boxes`, for one target each.
         split: Such as "train" or "testA".
         set_name: Such as "refcoco+".
         size: Width and height, if the annotations state them.
         image_id: The photo's id in its collection (COCO's, say), if it has one.
         shared_in: The published scheme, such as "refcocog/refs(google)", if it has this photo in
             both a training and a held-out split.
+        masks: Empty, or for each object its mask in COCO's form (a list of polygons, or a
+            run-length dict), or None.
         lists_only_mentioned: Whether its file lists no unmentioned object, so that the photo
             probably holds more candidates than `boxes`.
         unusable: Expressions that a published file's faults cost, "" where even the text is lost.
@@ -41,6 +47,22 @@ class Record:
     size: tuple[int, int] | None = None
     image_id: int | None = None
     shared_in: str = ""
+    masks: tuple[Mask | None, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.targets.ndim == 1:
+            object.__setattr__(self, "targets", self.targets[:, None] == np.arange(len(self.boxes)))
+
+    @property
+    def first_targets(self) -> np.ndarray:
+        """(Q,) the row of each expression's first target, or -1 if it has none."""
+        return np.column_stack([~self.targets.any(1), self.targets]).argmax(1) - 1
+
+    @property
+    def is_mentioned(self) -> np.ndarray:
+        """(N,) whether any expression means each object."""
+        return self.targets.any(0)
+
     lists_only_mentioned: bool = False
     unusable: tuple[str, ...] = ()
 

@@ -45,7 +45,7 @@ def _tile(record: Record) -> Image.Image:
     photo = photo.resize((math.ceil(photo.width * scale), math.ceil(photo.height * scale)))
     boxes = (record.boxes * scale).tolist()
     first_texts: dict[int, str] = {}
-    for target, text in zip(record.targets.tolist(), record.texts, strict=True):
+    for target, text in zip(record.first_targets.tolist(), record.texts, strict=True):
         first_texts.setdefault(target, text)
 
     pen = ImageDraw.Draw(photo)

@@ -90,7 +90,7 @@ def mentions(path, **options):
     return [
         (record.split, Path(record.image).name, text, record.boxes[target].tolist())
         for record in records
-        for text, target in zip(record.texts, record.targets, strict=True)
+        for text, target in zip(record.texts, record.first_targets, strict=True)
     ]
 
 

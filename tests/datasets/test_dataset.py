@@ -185,7 +185,7 @@ def test_sets_that_share_a_sample_keep_all_their_expressions(root):
             (text, record.boxes[target].tolist())
             for record in records
             if record.image_id == 1
-            for text, target in zip(record.texts, record.targets, strict=True)
+            for text, target in zip(record.texts, record.first_targets, strict=True)
         ]
 
     assert mentions_of_first_photo(True) == mentions_of_first_photo(False)

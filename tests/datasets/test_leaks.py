@@ -70,7 +70,7 @@ def score_perfectly(found, **options):
     metric = GroundingMetric(**options)
     for record in found:
         count = len(record.texts)
-        answers = {"bboxes": record.boxes[record.targets], "picks": record.targets}
+        answers = {"bboxes": record.boxes[record.first_targets], "picks": record.first_targets}
         answers |= {"scores": np.ones(count), "unknown_words": [[]] * count}
         metric.process(None, [{"record": record, "pred_instances": answers}])
     return metric.compute_metrics(metric.results)

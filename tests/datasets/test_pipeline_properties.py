@@ -37,7 +37,9 @@ def test_each_expression_keeps_its_colour_and_its_side(size, frame, place, order
     packed = PackExpressions()(place(frame)(FlipPhoto()(sample)))
     objects, expressions = packed["data_samples"].gt_instances, packed["data_samples"].expressions
     from_the_left = objects.bboxes[:, 0].argsort().tolist()
-    for text, row, channel in zip(expressions.texts, expressions.targets, targets, strict=True):
+    for text, row, channel in zip(
+        expressions.texts, expressions.targets.nonzero()[:, 1], targets, strict=True
+    ):
         ys, xs = np.nonzero(packed["inputs"][..., channel].numpy() > 127)
         painted = [xs.min(), ys.min(), xs.max() + 1, ys.max() + 1]
         assert np.abs(objects.bboxes[row].numpy() - painted).max() <= 1.5

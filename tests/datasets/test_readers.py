@@ -38,7 +38,7 @@ def test_two_refs_can_share_an_object_and_a_crowd_can_be_referred_to(tmp_path):
 
     write_refer_set(tmp_path, "refcoco", "unc", {"val": [7]}, edit=edit)
     [record] = checked(tmp_path)[1]
-    assert record.targets.tolist() == [0, 0, 0, 0, 2, 2]
+    assert record.first_targets.tolist() == [0, 0, 0, 0, 2, 2]
     assert record.boxes[2].tolist() == [0, 0, 160, 96]
 
 

@@ -81,7 +81,7 @@ def test_rows_with_one_box_are_one_object_and_textless_rows_are_context(tmp_path
     report, [record] = checked(path)
     assert record.boxes.tolist() == [[1, 2, 30, 40], [50, 2, 80, 40], [90, 2, 99, 40]]
     assert record.categories == ("cup", "cup", "dog")
-    assert (record.texts, record.targets.tolist()) == (("left cup", "red one"), [0, 0])
+    assert (record.texts, record.first_targets.tolist()) == (("left cup", "red one"), [0, 0])
     assert [note["row"] for note in report["notes"]] == [5]
 
 

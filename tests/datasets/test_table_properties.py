@@ -43,7 +43,9 @@ def test_each_expression_keeps_its_object(tmp_path_factory, objects, name, has_c
     assert sum(len(record.boxes) for record in records) == len(expected)
     assert expected == {
         (record.image.removeprefix(f"{path.parent}/"), *box): sorted(
-            text for text, target in zip(record.texts, record.targets, strict=True) if target == row
+            text
+            for text, target in zip(record.texts, record.first_targets, strict=True)
+            if target == row
         )
         for record in records
         for row, box in enumerate(record.boxes.tolist())

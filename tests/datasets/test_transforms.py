@@ -33,7 +33,7 @@ def test_each_expression_keeps_its_object_whole_and_in_view(seed):
     batch = RandomInputSize()({key: [value] for key, value in packed.items()}, training=True)
     canvas, sample = batch["inputs"][0].numpy(), batch["data_samples"][0]
     assert canvas.shape[0] in (64, 96, 128, 160)
-    boxes = sample.gt_instances.bboxes[sample.expressions.targets].numpy()
+    boxes = sample.gt_instances.bboxes[sample.expressions.targets.nonzero()[:, 1]].numpy()
     for box, channel in zip(boxes, (2, 0), strict=True):
         ys, xs = np.nonzero(canvas[..., channel] > 127)
         assert box == pytest.approx([xs.min(), ys.min(), xs.max() + 1, ys.max() + 1], abs=1.3)

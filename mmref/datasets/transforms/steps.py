@@ -82,7 +82,7 @@ class ShiftAndScale(FitPhoto):
         self.scale = scale
 
     def place(self, sample: dict) -> Placement:
-        targets = sample["boxes"][sample["record"].targets]
+        targets = sample["boxes"][sample["record"].is_mentioned]
         needed = np.concatenate([targets[:, :2].min(0), targets[:, 2:].max(0)])
         fitted = super().place(sample)
         start, end = fitted.to_canvas(needed).reshape(2, 2)
@@ -105,7 +105,7 @@ class PackExpressions:
     """Makes the canvas and the `DetDataSample`, which holds two tables.
 
     `gt_instances` has all annotated objects: `bboxes` on the canvas, and `labels`.
-    `expressions` has `texts` and `targets`, each the row of its object.
+    `expressions` has `texts` and `targets`, a (Q, N) table of the objects that each means.
     """
 
     def __call__(self, sample: dict) -> dict:

@@ -57,7 +57,7 @@ class Reranker(Grounder):
         names = {Path(record.image).name for record in records}
         has_context = defaultdict(list)
         for record in records:
-            has_context[record.set_name].append(len(set(record.targets)) < len(record.boxes))
+            has_context[record.set_name].append(not record.is_mentioned.all())
         return {
             "has_photos_to_spare": len(names) >= _FEWEST_TO_SPARE_FROM,
             "lists_unmentioned": all(fmean(x) >= _LEAST_WITH_CONTEXT for x in has_context.values()),

@@ -21,7 +21,7 @@ def gt_proposals(
     """Boxes (P, 4) in fractions of the photo, objectness (P,), and shares of `names` (P, names)."""
     boxes = sample.gt_instances.bboxes.cpu() / sample.placement.canvas_size[0]
     areas = (boxes[:, 2:] - boxes[:, :2]).prod(1).clamp(min=1e-4)
-    priority = areas.index_fill(0, sample.expressions.targets.cpu(), 2.0)
+    priority = areas.masked_fill(sample.expressions.targets.cpu().any(0), 2.0)
     real = priority.argsort(descending=True)[: size - 2]
     rows = torch.cat([real, real[torch.randint(len(real), (size - len(real),))]])
     is_false = (torch.arange(size) >= len(real)).long()

@@ -56,7 +56,7 @@ def _box_errors(boxes: Tensor, truth: Tensor) -> Tensor:
 
 def absent_rows(records: Sequence[Record], count: int) -> list[list[int]]:
     """For each photo, up to `count` of the batch's expressions about a category that it lacks."""
-    wanted = [record.categories[target] for record in records for target in record.targets]
+    wanted = [record.categories[target] for record in records for target in record.first_targets]
     order = torch.randperm(len(wanted)).tolist()
     chosen = []
     for number, record in enumerate(records):

@@ -8,6 +8,7 @@ import torch
 from mmdet.structures import DetDataSample
 from torch import Tensor
 
+from mmref.models.boxes import target_rows
 from mmref.utils.words import split_words
 
 
@@ -31,7 +32,7 @@ class Batch:
         starts = accumulate(counts, initial=0)
         self.texts = [text for sample in samples for text in sample.expressions.texts]
         self.targets = torch.cat(
-            [x.expressions.targets + start for x, start in zip(samples, starts, strict=False)]
+            [target_rows(x) + start for x, start in zip(samples, starts, strict=False)]
         ).cpu()
         labels = torch.cat([sample.gt_instances.labels for sample in samples]).cpu()
         owners = torch.arange(len(samples)).repeat_interleave(torch.tensor(counts))
