@@ -92,7 +92,8 @@ def _write_language(model: Grounder, photos: list[Features], folder: Path) -> No
     def explain(x: Features) -> Features:
         return model.explain(_within("photo", x), _within("text", x), x["picks"])
 
-    tokens = [torch.ones(shape, dtype=torch.long) for shape in ((3, 5), (4, 6))]
+    towers = model.tokenizer.encode(["a"])[0].shape[1:-1]  # Empty for one text tower.
+    tokens = [torch.ones(count, *towers, count + 2, dtype=torch.long) for count in (3, 4)]
     words = [{"tokens": x, "mask": x.bool()} for x in tokens]
     pairs = _joined(photos, trace(model, encode, words, folder / backend.TEXT_GRAPH))
     slots = [{"slots": torch.zeros(count, dtype=torch.uint8)} for count in (2, 3)]
@@ -122,7 +123,7 @@ def export_model(model: Grounder, description: Json, folder: Path) -> Json:
     export = {
         "graphs": sorted(path.name for path in folder.iterdir()),
         "frame": asdict(model.frame),
-        "tokenizer": model.text_encoder.tokenizer.describe(),
+        "tokenizer": model.tokenizer.describe(),
         "convolutional": is_convolutional(model),
         "int8": False,
     }

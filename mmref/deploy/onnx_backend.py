@@ -18,8 +18,8 @@ from mmref.deploy.runtimes import (
 from mmref.structures.geometry import Frame
 from mmref.utils.errors import MMRefError, first_line
 from mmref.utils.nested import Json
-from mmref.utils.subwords import Subwords
-from mmref.utils.words import Tokenizer, Vocabulary
+from mmref.utils.tokenizers import build_tokenizer
+from mmref.utils.words import Tokenizer
 
 PHOTO_GRAPH, TEXT_GRAPH = "photo.onnx", "text.onnx"
 MATCH_GRAPH, EXPLAIN_GRAPH = "match.onnx", "explain.onnx"
@@ -40,7 +40,7 @@ class OnnxBackend:
         try:
             is_int8, graphs, words = export["int8"], set(export["graphs"]), export["tokenizer"]
             self.frame = Frame(**export["frame"])
-            self.tokenizer: Tokenizer = (Vocabulary if "words" in words else Subwords)(**words)
+            self.tokenizer: Tokenizer = build_tokenizer(words)
         except (MMRefError, ImportError):
             raise
         except Exception as error:  # The tokenizers library raises plain exceptions.

@@ -27,7 +27,7 @@ class EagerBackend:
 
     def __init__(self, model: Grounder, device: torch.device) -> None:
         self.model, self.device = model.eval().to(device), device
-        self.frame, self.tokenizer = model.frame, model.text_encoder.tokenizer
+        self.frame, self.tokenizer = model.frame, model.tokenizer
         self.takes_candidates = model.takes_candidates
         self.name = f"torch float32 on {device}"
         self.steps = _Steps(model.encode_photos, model.encode_texts, model.match)

@@ -15,6 +15,7 @@ from torch.utils._pytree import tree_map_only
 
 from mmref.models.layers.narrow import guard_narrow_layers
 from mmref.structures.geometry import Frame
+from mmref.utils.words import Tokenizer
 
 Features = dict[str, Tensor]
 
@@ -78,6 +79,11 @@ class Grounder(BaseDetector):
         self.register_buffer("pixel_std", torch.tensor(pixel_std, dtype=torch.float32))
         self.register_buffer("score_calibration", torch.tensor(UNCALIBRATED))
         self.default_weights = {"score_calibration": torch.tensor(UNCALIBRATED)}
+
+    @property
+    def tokenizer(self) -> Tokenizer:
+        """What makes the inputs of `encode_texts`."""
+        return self.text_encoder.tokenizer
 
     def train(self, mode: bool = True) -> Self:
         if mode:
@@ -168,7 +174,7 @@ class Grounder(BaseDetector):
     ) -> tuple[list[Features], list[Features]]:
         """Each photo's features, and those of its expressions."""
         wordings = [text for sample in samples for text in sample.expressions.texts]
-        inputs = self.text_encoder.tokenizer.encode(wordings)
+        inputs = self.tokenizer.encode(wordings)
         texts = self.encode_texts(*(torch.from_numpy(x).to(self.pixel_mean.device) for x in inputs))
         counts = [len(sample.expressions) for sample in samples]
         by_photo = zip(*(value.split(counts) for value in texts.values()), strict=True)
@@ -195,9 +201,7 @@ class Grounder(BaseDetector):
             sample.pred_instances = InstanceData(
                 bboxes=torch.from_numpy(sample.placement.to_answers(boxes[:, 0].numpy())),
                 scores=scores[:, 0],
-                unknown_words=list(
-                    map(self.text_encoder.tokenizer.unknown_words, sample.expressions.texts)
-                ),
+                unknown_words=list(map(self.tokenizer.unknown_words, sample.expressions.texts)),
             )
         return samples
 
