@@ -3,6 +3,7 @@
 import argparse
 import json
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from mmref.cli.options import add_source_options
@@ -27,13 +28,14 @@ def run(args: argparse.Namespace) -> int:
 
     from mmref.datasets.check import check_sources
     from mmref.datasets.sources import open_sources
-    from mmref.visualization.contact_sheet import check_sheet_name, save_contact_sheet
+    from mmref.visualization.contact_sheet import save_contact_sheet
+    from mmref.visualization.drawing import check_picture_name
 
     with Console(stderr=True).status("Checking"):
         sources = open_sources(args.data, args.sets, args.scheme, args.images)
         if args.sheet:
             check_outputs([args.sheet], [], (file for x in sources for file in x.files()))
-            check_sheet_name(args.sheet)
+            check_picture_name(Path(args.sheet))
         report, records = check_sources(sources, open_photos=not args.no_images)
     if args.json:
         print(json.dumps(report, indent=2))

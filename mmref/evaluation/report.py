@@ -9,11 +9,14 @@ from html import escape
 from pathlib import Path
 
 from mmref.evaluation.statistics import HIT_IOU, precision_interval
+from mmref.structures.answers import Answer
 from mmref.utils.files import StrPath, staged
 from mmref.utils.photos import read_photo
 from mmref.utils.words import split_words
+from mmref.visualization.drawing import answer_marks, draw_boxes, resized
 
 MISSES_SHOWN = 24
+_PICTURE_SIDE = 400
 
 _WORD_KINDS = {
     "Order: second, last, ...": r"first|second|third|fourth|fifth|last|\d+(st|nd|rd|th)",
@@ -34,10 +37,9 @@ tr > :last-child { width: 25% }
 .misses { display: grid; grid-template-columns: repeat(auto-fill, minmax(15rem, 1fr)); gap: 1rem }
 figure { margin: 0; overflow-wrap: anywhere }
 svg { width: 100%; display: block }
-figure svg { height: 13rem; background: #f3f3f3 }
-rect { vector-effect: non-scaling-stroke; stroke-width: 3 }
-.truth { stroke: #00a854; color: #00803f; fill: none }
-.answer { stroke: #ff4081; color: #d81b60; fill: none }
+img { width: 100%; height: 13rem; object-fit: contain; background: #f3f3f3; display: block }
+.truth { color: #00803f }
+.answer { color: #d81b60 }
 small { color: #666 }
 """
 
@@ -90,19 +92,12 @@ def _table(title: str, groups: dict[str, list[dict]]) -> str:
 
 def _figure(row: dict) -> str:
     photo, file = read_photo(row["image"]), io.BytesIO()
-    width, height = photo.size
-    photo.thumbnail((480, 480))
-    photo.save(file, "JPEG", quality=80)
+    scale = _PICTURE_SIDE / max(photo.size)
+    marks = answer_marks(Answer(row["text"], row["box"], row["score"]), row["truth"])
+    draw_boxes(resized(photo, scale), marks, scale).save(file, "JPEG", quality=85)
     source = f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
-    boxes = {"truth": row["truth"], **({"answer": row["box"]} if row["box"] else {})}
-    marks = "".join(
-        f'<rect class="{kind}" x="{x1:.1f}" y="{y1:.1f}" '
-        f'width="{x2 - x1:.1f}" height="{y2 - y1:.1f}"/>'
-        for kind, (x1, y1, x2, y2) in boxes.items()
-    )
     return (
-        f'<figure><svg viewBox="0 0 {width} {height}" role="img">'
-        f'<image href="{source}" width="{width}" height="{height}"/>{marks}</svg>'
+        f'<figure><img src="{source}" alt="The photo, with the true box and the answer">'
         f"<figcaption>{escape(row['text'])}<br><small>score {row['score']:.2f}, "
         f"IoU {row['iou']:.2f}, {escape(Path(row['image']).name)}</small></figcaption></figure>"
     )

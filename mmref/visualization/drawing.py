@@ -1,8 +1,10 @@
-"""Pictures of answers: a panel for each expression, so that none hides another."""
+"""Boxes, captions and grids. Every picture that mmref makes is drawn with these."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
@@ -16,11 +18,39 @@ ANSWER, RUNNER_UP, TRUTH = (255, 64, 129), (255, 193, 7), (0, 230, 118)
 _PAPER, _INK, _MARKER = (255, 255, 255), (33, 33, 33), (255, 152, 0)
 _HEAT_COLOURS = np.array([(10, 5, 50), (130, 30, 110), (240, 110, 30), (255, 250, 170)])
 _SMALLEST_SIDE, _LARGEST_SIDE = 256, 640
-_GAP, _LINE, _FONT_SIZE = 10, 22, 15
+_GAP, _LINE, _FONT_SIZE = 10, 22, 14
 _SIGNATURE = b"Answers drawn by mmref"
 
 # A line of text is its words, each with the weight from 0 to 1 that it is marked with.
 Line = list[tuple[str, float]]
+# A box in the photo's pixels or None, its colour, and the width of its outline.
+Mark = tuple[Any, tuple[int, int, int] | str, int]
+
+
+@cache
+def font(size: int) -> ImageFont.FreeTypeFont:
+    import matplotlib  # Pillow's own font lacks accented letters, Greek and Cyrillic.
+
+    return ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf"), size)
+
+
+def resized(photo: Image.Image, scale: float) -> Image.Image:
+    return photo.resize([max(1, round(side * scale)) for side in photo.size], reducing_gap=2.0)
+
+
+def draw_boxes(picture: Image.Image, marks: Iterable[Mark], scale: float = 1.0) -> Image.Image:
+    """A copy of `picture`, which is `scale` times the photo's size, with the boxes in order."""
+    picture = picture.copy()
+    for box, colour, width in marks:
+        if box is not None:
+            corners = np.sort(np.reshape(box, (2, 2)), 0).ravel() * scale
+            ImageDraw.Draw(picture).rectangle(corners.tolist(), outline=colour, width=width)
+    return picture
+
+
+def answer_marks(answer: Answer, truth: Any = None) -> list[Mark]:
+    others: list[Mark] = [(other.box, RUNNER_UP, 1) for other in answer.others]
+    return [(truth, TRUTH, 5), *others, (answer.box, ANSWER, 3)]
 
 
 def draw_answers(
@@ -33,18 +63,12 @@ def draw_answers(
     if len(answers) > MAX_PANELS:
         raise MMRefError(f"A picture holds up to {MAX_PANELS} expressions, not {len(answers)}.")
     scale = np.clip(max(photo.size), _SMALLEST_SIDE, _LARGEST_SIDE) / max(photo.size)
-    shown = photo.resize([max(1, round(side * scale)) for side in photo.size], reducing_gap=2.0)
+    shown = resized(photo, scale)
     panels = []
     for row, answer in enumerate(answers):
         why = explanations[row] if explanations else Explanation()
-        views = [shown.copy()]
-        boxes = [(other.box, RUNNER_UP, 1) for other in answer.others] + [(answer.box, ANSWER, 3)]
-        if truths is not None:
-            boxes.insert(0, (truths[row], TRUTH, 5))
-        for box, colour, width in boxes:
-            if box is not None:
-                corners = (np.array(box) * scale).tolist()
-                ImageDraw.Draw(views[0]).rectangle(corners, outline=colour, width=width)
+        marks = answer_marks(answer, None if truths is None else truths[row])
+        views = [draw_boxes(shown, marks, scale)]
         if why.heat is not None:
             views.append(_heat_view(shown, why.heat, np.array(why.heat_box) * scale))
         panels.append(_panel(views, _caption(answer, why)))
@@ -74,13 +98,12 @@ def _caption(answer: Answer, why: Explanation) -> list[Line]:
 
 
 def _panel(views: list[Image.Image], lines: list[Line]) -> Image.Image:
-    font = ImageFont.load_default(_FONT_SIZE)
     width = max(_SMALLEST_SIDE, sum(view.width + _GAP // 2 for view in views) - _GAP // 2)
     words, y = [], views[0].height + 4
     for line in lines:
         x = 0.0
         for word, weight in line:
-            length = font.getlength(word)
+            length = font(_FONT_SIZE).getlength(word)
             if x and x + length > width:
                 x, y = 0, y + _LINE
             words.append((word, weight, x, y, length))
@@ -92,7 +115,7 @@ def _panel(views: list[Image.Image], lines: list[Line]) -> Image.Image:
     pen = ImageDraw.Draw(panel, "RGBA")
     for word, weight, x, y, length in words:
         pen.rectangle((x - 2, y, x + length + 2, y + _LINE - 3), (*_MARKER, round(255 * weight)))
-        pen.text((x, y), word, _INK, font)
+        pen.text((x, y), word, _INK, font(_FONT_SIZE))
     return panel
 
 
