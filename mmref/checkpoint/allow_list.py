@@ -17,16 +17,17 @@ MAX_WHOLE_NUMBER = 2**20
 
 _STOCK_PACKAGES = ("mmdet", "mmengine", "mmcv", "torch", "torchvision", "transformers")
 # Among the rest of MMDetection are types that run a config file or fetch from the Hub as they
-# are built. These are the bundled detectors' parts, and plain layers, losses and box rules.
+# are built. These are backbones, necks, the bundled detectors' parts, layers, losses and box rules.
 _STOCK_PARTS = re.compile(
     r"mmdet\.models\.(detectors\.(faster_rcnn|centernet)|data_preprocessors\.data_preprocessor"
-    r"|backbones\.(resnet|resnext|res2net|resnest)|dense_heads\.(rpn|centernet)_head"
+    r"|(backbones|necks)\.\w+|layers\.(activations|dropblock|se_layer)|dense_heads\.(rpn|centernet)_head"
     r"|roi_heads\.(standard_roi_head|roi_extractors\.\w+|shared_heads\.res_layer"
     r"|bbox_heads\.(convfc_)?bbox_head)|losses\.\w+"
     r"|task_modules\.(assigners|coders|prior_generators|samplers)\.\w+)"
     r"|mmcv\.cnn\.bricks\.\w+|torch\.nn\.modules\.\w+|mmengine\.model\.base_model\.\w+"
 )
-_OPERATORS = ("nms", "soft_nms", "RoIAlign")  # Looked up in `mmcv.ops`, not in a registry.
+# Looked up in `mmcv.ops` or by the FPG neck, not in a registry.
+_OPERATORS = ("nms", "soft_nms", "RoIAlign", "conv", "interpolation_conv", "last_conv")
 _PUBLISHED_TOWER = re.compile(
     r"timm/\w[\w-]*(\.(?!pth$|bin$|safetensors$)\w+)?|google/owlvit-[\w-]+"
 )
@@ -100,6 +101,8 @@ def _is_outside_source(key: str, value: Any) -> bool:
         return bool(value) and "pretrained" in key
     if key == "pretrained":  # A folder of a tower's name would be read in the Hub's place.
         return not _PUBLISHED_TOWER.fullmatch(value) or os.path.lexists(value)
+    if key == "paths" and value in ("bu", "td"):  # The FPG neck's pathways.
+        return False
     if key == "revision":
         return not re.fullmatch("main|[0-9a-f]{40}", value)
     return bool(_NAMES_A_SOURCE.search(key) or _LOCATION.fullmatch(value))

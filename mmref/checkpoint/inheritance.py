@@ -5,6 +5,7 @@ import copy
 from mmref.checkpoint import hub
 from mmref.checkpoint.allow_list import allowed_arguments
 from mmref.config.data_values import learners
+from mmref.config.stock_bert import replace_stock_bert
 from mmref.utils.errors import MMRefError
 from mmref.utils.nested import nested_dicts
 
@@ -12,6 +13,7 @@ from mmref.utils.nested import nested_dicts
 def inherit_learned(config: dict, earlier: dict) -> dict:
     """`config` with what the same parts of a trained model's config had learned."""
     config, earlier_parts = copy.deepcopy(config), dict(nested_dicts(earlier))
+    replace_stock_bert(config)
     for path, part, kind in learners(config):
         source = earlier_parts.get(path, {})
         if source.get("type") == part["type"]:

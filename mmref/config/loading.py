@@ -10,6 +10,7 @@ from mmengine.config import Config, ConfigDict
 
 from mmref.config.bundled import CONFIG_ROOT, bundled_configs
 from mmref.config.overrides import check_override
+from mmref.config.stock_bert import replace_stock_bert
 from mmref.utils.errors import MMRefError, first_line
 from mmref.utils.nested import nested_dicts
 
@@ -102,6 +103,7 @@ def choose_data(
 def drop_pretrained(config: Config) -> None:
     """Make every weight start at random, so that nothing is downloaded."""
     config.init_model = None
+    replace_stock_bert(config.model)
     for _, part in nested_dicts(config.model):
         if part.get("pretrained"):
             part["pretrained"] = None

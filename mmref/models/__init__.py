@@ -6,6 +6,7 @@ Boxes are x1, y1, x2, y2 in canvas pixels unless a docstring says otherwise.
 
 import mmref.compat  # noqa: F401
 from mmref.models.backbones.hourglass import HourglassTrunk
+from mmref.models.backbones.probing import build_backbone
 from mmref.models.backbones.small import SmallTrunk
 from mmref.models.backbones.timm_trunk import FrozenTimmTrunk, TimmTrunk
 from mmref.models.base import Grounder
@@ -46,4 +47,5 @@ __all__ = [
     "TimmTrunk",
     "TransformerEncoder",
     "WordEncoder",
+    "build_backbone",
 ]

@@ -14,9 +14,10 @@ from mmref.deploy.layers.packed import (
     pack_transformer_blocks,
 )
 from mmref.deploy.layers.winograd import WinogradConv
-from mmref.models import DLANeck, TimmTrunk
+from mmref.models import TimmTrunk, build_backbone
 from mmref.models.layers.deform import DeformConv3x3
 from mmref.models.necks.dla import Merge
+from mmref.structures.geometry import Frame
 
 
 def paper_config(size):
@@ -59,13 +60,16 @@ def test_enlarging_starts_as_bilinear(factor):
         ("resnet10t", {}),
         ("mobilenetv3_small_050", {}),
         ("convnext_atto", {}),
-        ("swin_tiny_patch4_window7_224", {"img_size": 64, "depths": (1, 1, 1, 1)}),
-        ("vit_tiny_patch16_224", {"img_size": 64, "depth": 3}),
+        ("swin_tiny_patch4_window7_224", {"depths": (1, 1, 1, 1)}),
+        ("vit_tiny_patch16_224", {"depth": 3}),
     ],
 )
 def test_any_timm_trunk_feeds_the_neck_and_folds(name, options):
-    trunk = TimmTrunk(name, options=options)
-    neck = DLANeck((8, 8, 8, 8), trunk.channels, deformable=False)
+    trunk, neck, _ = build_backbone(
+        {"type": "TimmTrunk", "name": name, "options": options},
+        {"type": "DLANeck", "widths": [8] * 4, "deformable": False},
+        Frame(64),
+    )
     pixels = torch.randn(2, 3, 64, 64)
     levels = neck(trunk(pixels))
     assert [level.shape for level in levels] == [(2, 8, 16, 16)] * 3

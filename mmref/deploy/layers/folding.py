@@ -1,10 +1,12 @@
 """Folding batch normalisation into the convolution before it, for inference."""
 
 from itertools import pairwise
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from torch import nn
 from torch.nn.utils import fuse_conv_bn_weights
+
+from mmref.models.layers.deform import DeformConv3x3
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -27,8 +29,10 @@ def fold_batch_norms(model: Model) -> Model:
             continue
         if getattr(module, "order", ("conv", "norm"))[:2] != ("conv", "norm"):
             continue
-        for (_, conv), (name, norm) in pairwise(list(module.named_children())):
-            if isinstance(conv, nn.Conv2d) and type(norm) is nn.BatchNorm2d:
+        children: list[Any] = list(module.named_children())
+        for (_, conv), (name, norm) in pairwise(children):
+            # A subclass may standardise its weights, which would undo the folding.
+            if type(conv) in (nn.Conv2d, DeformConv3x3) and type(norm) is nn.BatchNorm2d:
                 assert norm.running_mean is not None and norm.running_var is not None
                 statistics = (norm.running_mean, norm.running_var, norm.eps)
                 conv.weight, conv.bias = fuse_conv_bn_weights(

@@ -26,8 +26,6 @@ class SmallTrunk(nn.Module):
         self, stem_channels: int = 24, channels: Sequence[int] = (48, 64, 96, 128)
     ) -> None:
         super().__init__()
-        self.channels = list(channels)
-        self.strides = [8 << stage for stage in range(len(channels))]
         self.stem = _block(3, stem_channels, 4, 4)
         self.position = nn.Linear(2, stem_channels, bias=False)
         widths = pairwise([stem_channels, *channels])

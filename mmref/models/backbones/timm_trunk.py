@@ -10,10 +10,17 @@ from torch import Tensor, nn
 
 from mmref.checkpoint import hub
 from mmref.models.layers.tower import Tower
+from mmref.structures.geometry import Frame
 from mmref.structures.records import Record
 from mmref.utils.errors import MMRefError, first_line
 
 _FILE_SUFFIXES = (".safetensors", ".pth", ".bin")
+
+
+def _has_fixed_size(name: str) -> bool:
+    import timm
+
+    return timm.is_model(name) and bool(timm.get_pretrained_cfg(name).fixed_input_size)
 
 
 @MODELS.register_module()
@@ -27,6 +34,7 @@ class TimmTrunk(nn.Module):
         options: Further arguments for `timm.create_model`, such as `img_size`.
         levels: Which of timm's levels to give for the strides, such as blocks of a transformer.
         revision: Of `pretrained` on the Hub.
+        frame: The model's. It sets the `img_size` of an architecture that needs one.
     """
 
     def __init__(
@@ -37,16 +45,18 @@ class TimmTrunk(nn.Module):
         options: dict | None = None,
         levels: Sequence[int] | None = None,
         revision: str | None = None,
+        frame: Frame | None = None,
     ) -> None:
         super().__init__()
         self.name, self.pretrained, self.strides = name, pretrained, list(strides)
         self.options, self.revision = dict(options or {}), revision
+        if frame and ("img_size" in self.options or _has_fixed_size(name)):
+            self.options["img_size"] = frame.size
         levels = levels or self._nearest_levels()
         # Asking only for these drops the layers behind them, which would get no gradient.
         self.options["out_indices"] = indices = sorted(set(levels))
         self.network = self._create()
         self.sources = [indices.index(level) for level in levels]
-        self.channels = [self.network.feature_info.channels()[x] for x in self.sources]
 
     def _nearest_levels(self) -> list[int]:
         offered = self._create().feature_info.get_dicts()[::-1]
@@ -74,7 +84,8 @@ class TimmTrunk(nn.Module):
         except Exception as error:  # timm, safetensors and torch each raise their own kinds.
             raise MMRefError(
                 f"Cannot load the weights {self.pretrained!r} into {self.name}: "
-                f"{first_line(error)} Name weights of that architecture."
+                f"{first_line(error)} Name weights of that architecture, or train with "
+                "--from-scratch."
             ) from error
         self.network.load_state_dict(trained.state_dict())
 
@@ -102,8 +113,10 @@ class FrozenTimmTrunk(TimmTrunk, Tower):
             return {}
         return {"revision": hub.pinned_revision(name, config.get("revision"), hub.WEIGHTS)}
 
-    def __init__(self, name: str, pretrained: str | None = None, **options: Any) -> None:
-        super().__init__(name, pretrained, **options)
+    def __init__(
+        self, name: str, pretrained: str | None = None, frame: Frame | None = None, **options: Any
+    ) -> None:
+        super().__init__(name, pretrained, frame=frame, **options)
         super().init_weights()
         self.freeze(is_named=pretrained is not None)
 

@@ -62,7 +62,7 @@ class CorrelationHead(nn.Module):
         self,
         channels: int,
         levels: int,
-        stride: int,
+        stride: float,
         text_channels: int,
         hidden_channels: int = 256,
         fusion: str = "average",

@@ -9,35 +9,28 @@ from mmdet.structures import DetDataSample
 from mmengine.structures import InstanceData
 from torch import Tensor, nn
 
+from mmref.models.backbones.probing import as_levels, build_backbone
 from mmref.models.base import Features, Grounder
 from mmref.models.boxes import target_boxes
-from mmref.models.layers.narrow import guard_narrow_layers
+from mmref.models.necks.align import AlignLevels
 from mmref.models.text.base import TextEncoder
 from mmref.structures.geometry import Frame
-from mmref.utils.errors import MMRefError
 
 
 def build_parts(
     backbone: dict, neck: dict | None, head: dict, text_encoder: TextEncoder, frame: Frame
-) -> tuple[Any, Any, Any]:
-    """Channels-last modules, each told the `channels` and `strides` of the one before it."""
-    trunk = MODELS.build(backbone)
-    coarsest = getattr(trunk, "coarsest_stride", max(trunk.strides))
-    if frame.longest or frame.size % coarsest:
-        raise MMRefError(f"RCCF needs a square input whose side is a multiple of {coarsest}.")
-    merger = MODELS.build({"in_channels": trunk.channels, **neck}) if neck else None
-    levels = (merger or trunk).channels
+) -> tuple[Any, Any, AlignLevels, Any]:
+    """A backbone, its neck, what aligns their maps, and a head that is told their shape."""
+    trunk, merger, shapes = build_backbone(backbone, neck, frame)
+    align = AlignLevels(shapes)
     given = {
-        "channels": levels[0],
-        "levels": len(levels),
-        "stride": trunk.strides[0],
+        "channels": align.channels,
+        "levels": len(align),
+        "stride": align.stride,
         "text_channels": text_encoder.sentence_channels,
     }
-    parts = trunk, merger, MODELS.build({**given, **head})
-    for part in filter(None, parts):
-        part.to(memory_format=torch.channels_last)
-        guard_narrow_layers(part)
-    return parts
+    built = MODELS.build({**given, **head}).to(memory_format=torch.channels_last)
+    return trunk, merger, align, built
 
 
 @MODELS.register_module()
@@ -46,7 +39,7 @@ class RCCF(Grounder):
 
     def __init__(self, backbone: dict, head: dict, neck: dict | None = None, **base: Any) -> None:
         super().__init__(**base)
-        self.backbone, self.neck, self.head = build_parts(
+        self.backbone, self.neck, self.align, self.head = build_parts(
             backbone, neck, head, self.text_encoder, self.frame
         )
 
@@ -60,7 +53,8 @@ class RCCF(Grounder):
         candidates: Sequence[InstanceData] | None = None,
     ) -> list[Features]:
         levels = self.backbone(self.normalise(canvases))
-        return self.head.encode_photos(self.neck(levels) if self.with_neck else levels, windows)
+        levels = self.neck(as_levels(levels)) if self.with_neck else levels
+        return self.head.encode_photos(self.align(levels), windows)
 
     def encode_texts(self, tokens: Tensor, mask: Tensor) -> Features:
         return self.head.encode_texts(self.text_encoder(tokens, mask))

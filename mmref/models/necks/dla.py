@@ -7,6 +7,7 @@ from mmdet.registry import MODELS
 from torch import Tensor, nn
 
 from mmref.models.layers.deform import DeformConv3x3
+from mmref.models.necks.align import resized_like
 
 
 def _block(in_channels: int, out_channels: int, deformable: bool) -> nn.Sequential:
@@ -32,7 +33,7 @@ class Merge(nn.Module):
         self.up.weight.data[:] = bilinear.outer(bilinear)
 
     def forward(self, coarse: Tensor, fine: Tensor) -> Tensor:
-        return self.node(self.up(self.project(coarse)) + fine)
+        return self.node(resized_like(self.up(self.project(coarse)), fine) + fine)
 
 
 def _merge_in_turn(merges: nn.Module, maps: Sequence[Tensor]) -> list[Tensor]:
@@ -48,7 +49,7 @@ class DLANeck(nn.Module):
     """Turns a pyramid, finest first, into maps that all have the finest stride and width.
 
     Args:
-        widths: Channels at each level of the pyramid.
+        widths: Channels at each level of the pyramid. A deeper one repeats the last.
         in_channels: The trunk's channels, where they differ from `widths`.
         levels: How many maps to give. The first is the most merged, the paper's E1.
     """
@@ -61,13 +62,14 @@ class DLANeck(nn.Module):
         deformable: bool = True,
     ) -> None:
         super().__init__()
-        depth = len(widths) - 1
-        self.channels = [widths[0]] * min(levels, depth)
+        in_channels = in_channels or widths
+        widths = [*widths, *[widths[-1]] * len(in_channels)][: len(in_channels)]
+        depth, self.levels = len(widths) - 1, levels
         self.adapters = nn.ModuleList(
             nn.Identity()
             if given == width
             else nn.Sequential(nn.Conv2d(given, width, 1, bias=False), nn.BatchNorm2d(width))
-            for given, width in zip(in_channels or widths, widths, strict=True)
+            for given, width in zip(in_channels, widths, strict=True)
         )
         self.dla_up = nn.ModuleList(
             nn.ModuleList(
@@ -85,4 +87,4 @@ class DLANeck(nn.Module):
         for merges in self.dla_up:
             merged = _merge_in_turn(merges, [maps.pop(), *merged])
             aggregates.insert(0, merged[-1])
-        return tuple(reversed(_merge_in_turn(self.ida_up, aggregates)))[: len(self.channels)]
+        return tuple(reversed(_merge_in_turn(self.ida_up, aggregates or merged)))[: self.levels]

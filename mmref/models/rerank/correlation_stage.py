@@ -1,6 +1,7 @@
 """RCCF as a first stage, with one more kernel that finds every object whatever the text."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -8,6 +9,7 @@ from mmdet.registry import MODELS
 from mmdet.structures import DetDataSample
 from torch import Tensor, nn
 
+from mmref.models.backbones.probing import as_levels
 from mmref.models.base import Features
 from mmref.models.boxes import centres_of, target_boxes
 from mmref.models.dense_heads.centre_targets import focal_loss, may_be_unlabelled
@@ -31,7 +33,9 @@ class CorrelationStage(Stage):
         pool: int = 8,
     ) -> None:
         super().__init__()
-        self.backbone, self.neck, self.head = build_parts(backbone, neck, head, text_encoder, frame)
+        self.backbone, self.neck, self.align, self.head = build_parts(
+            backbone, neck, head, text_encoder, frame
+        )
         self.pool = pool
         self.object_kernels = nn.Parameter(0.01 * torch.randn(1, *self.head.kernel_shape))
         self.appearance_channels = self.head.levels * self.head.kernel_shape[-1]
@@ -40,9 +44,11 @@ class CorrelationStage(Stage):
         return [part for part in (self.backbone, self.neck) if part is not None]
 
     def encode_photos(self, pixels: Tensor, windows: Tensor) -> list[Features]:
+        maps: Any = pixels
         for part in self.image_network():
-            pixels = part(pixels)
-        return [photo | self._pool(photo) for photo in self.head.encode_photos(pixels, windows)]
+            maps = as_levels(part(maps))
+        photos = self.head.encode_photos(self.align(maps), windows)
+        return [photo | self._pool(photo) for photo in photos]
 
     def _pool(self, photo: Features) -> Features:
         objects = {"kernels": self.object_kernels}

@@ -8,6 +8,7 @@ from mmdet.registry import MODELS
 from mmdet.structures import DetDataSample
 from torch import Tensor, nn
 
+from mmref.models.backbones.probing import build_backbone
 from mmref.models.base import IMAGENET_MEAN, IMAGENET_STD, Features, unbind
 from mmref.models.boxes import overlaps
 from mmref.models.dense_heads.cells import CellDetector
@@ -30,8 +31,7 @@ class DetectorStage(Stage):
     """Its pool is the detector's best distinct boxes.
 
     Args:
-        backbone: Config of a trunk whose maps all have one stride. Its `img_size`, if it has one,
-            follows the frame.
+        backbone: Config of a trunk whose maps all have one stride.
         weight: Of the detector's losses, beside the head's.
         names: The categories of the training data; learned from it.
         imagines: Make the pool up from annotated boxes, to train on data that has no photos.
@@ -61,21 +61,18 @@ class DetectorStage(Stage):
         imagines: bool = False,
     ) -> None:
         super().__init__()
-        if "img_size" in (options := backbone.get("options") or {}):
-            backbone = {**backbone, "options": {**options, "img_size": frame.size}}
-        self.backbone = MODELS.build(backbone)
-        stride, *others = set(self.backbone.strides)
-        self.size, side = frame.size, frame.size // stride
-        if others or frame.longest or frame.size % stride or side > _MOST_CELLS_A_SIDE:
+        self.backbone, _, shapes = build_backbone(backbone, None, frame)
+        self.size, side = frame.size, round(frame.size / shapes.strides[0])
+        if len(set(shapes.strides)) > 1 or shapes.strides[0] % 1 or side > _MOST_CELLS_A_SIDE:
             raise MMRefError(
                 "DetectorStage needs a trunk with one stride, and a square frame whose size is a "
                 f"multiple of it, up to {_MOST_CELLS_A_SIDE} times. These are "
-                f"{self.backbone.strides} and {frame.size}."
+                f"{shapes.strides} and {frame.size}."
             )
         self.pool, self.weight, self.imagines = min(pool, side**2), weight, imagines
         self.names = list(names)
         self.labels = {name: label for label, name in enumerate(names) if name}
-        width, self.look_channels = sum(self.backbone.channels), self.backbone.channels[-1]
+        width, self.look_channels = sum(shapes.channels), shapes.channels[-1]
         self.standardise = nn.BatchNorm2d(width, affine=False)
         self.detector = CellDetector(width, channels, depth, side, len(names), dropout)
         self.detector.requires_grad_(not imagines)

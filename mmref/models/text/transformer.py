@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import torch
 from mmdet.registry import MODELS
 from torch import Tensor
 
@@ -24,6 +25,7 @@ class TransformerEncoder(TextEncoder):
     Args:
         pretrained, revision: A Hub name or a folder. It decides `architecture` and `subwords`.
         frozen: Whether its weights stay as they start.
+        last_layers: How many layers' states are averaged.
         architecture: Arguments of `AutoConfig.for_model`.
         vocabulary: Stands in for `subwords` when nothing is pretrained; learned from the data.
     """
@@ -58,11 +60,13 @@ class TransformerEncoder(TextEncoder):
         subwords: dict | None = None,
         vocabulary: Sequence[str] = (),
         revision: str | None = None,
+        last_layers: int = 1,
     ) -> None:
         from transformers import AutoConfig, AutoModelForTextEncoding
 
         super().__init__()
         self.pretrained, self.revision, self.frozen = pretrained, revision, frozen
+        self.last_layers = last_layers
         # These two can name code to fetch, and a stored model may come from anyone.
         settings = {
             key: value
@@ -92,6 +96,7 @@ class TransformerEncoder(TextEncoder):
         return super().train(mode and not self.frozen)
 
     def forward(self, tokens: Tensor, mask: Tensor) -> EncodedText:
-        states = self.network(input_ids=tokens, attention_mask=mask.long()).last_hidden_state
+        read = self.network(input_ids=tokens, attention_mask=mask.long(), output_hidden_states=True)
+        states = torch.stack([*read.hidden_states[-self.last_layers : -1], read[0]]).mean(0)
         sentence = (states * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
         return EncodedText(self.network.get_input_embeddings()(tokens), states, sentence, mask)
