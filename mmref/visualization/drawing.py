@@ -18,7 +18,7 @@ ANSWER, RUNNER_UP, TRUTH = (255, 64, 129), (255, 193, 7), (0, 230, 118)
 _PAPER, _INK, _MARKER = (255, 255, 255), (33, 33, 33), (255, 152, 0)
 _HEAT_COLOURS = np.array([(10, 5, 50), (130, 30, 110), (240, 110, 30), (255, 250, 170)])
 _SMALLEST_SIDE, _LARGEST_SIDE = 256, 640
-_GAP, _LINE, _FONT_SIZE = 10, 22, 14
+GAP, _LINE, _FONT_SIZE = 10, 22, 14
 _SIGNATURE = b"Answers drawn by mmref"
 
 # A line of text is its words, each with the weight from 0 to 1 that it is marked with.
@@ -29,9 +29,8 @@ Mark = tuple[Any, tuple[int, int, int] | str, int]
 
 @cache
 def font(size: int) -> ImageFont.FreeTypeFont:
-    import matplotlib  # Pillow's own font lacks accented letters, Greek and Cyrillic.
-
-    return ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf"), size)
+    """Pillow's own font lacks accented letters, Greek and Cyrillic."""
+    return ImageFont.truetype(Path(__file__).parent / "fonts/DejaVuSans.ttf", size)
 
 
 def resized(photo: Image.Image, scale: float) -> Image.Image:
@@ -98,7 +97,7 @@ def _caption(answer: Answer, why: Explanation) -> list[Line]:
 
 
 def _panel(views: list[Image.Image], lines: list[Line]) -> Image.Image:
-    width = max(_SMALLEST_SIDE, sum(view.width + _GAP // 2 for view in views) - _GAP // 2)
+    width = max(_SMALLEST_SIDE, sum(view.width + GAP // 2 for view in views) - GAP // 2)
     words, y = [], views[0].height + 4
     for line in lines:
         x = 0.0
@@ -111,7 +110,7 @@ def _panel(views: list[Image.Image], lines: list[Line]) -> Image.Image:
         y += _LINE
     panel = Image.new("RGB", (width, y), _PAPER)
     for column, view in enumerate(views):
-        panel.paste(view, (column * (view.width + _GAP // 2), 0))
+        panel.paste(view, (column * (view.width + GAP // 2), 0))
     pen = ImageDraw.Draw(panel, "RGBA")
     for word, weight, x, y, length in words:
         pen.rectangle((x - 2, y, x + length + 2, y + _LINE - 3), (*_MARKER, round(255 * weight)))
@@ -121,13 +120,13 @@ def _panel(views: list[Image.Image], lines: list[Line]) -> Image.Image:
 
 def tile(panels: Sequence[Image.Image]) -> Image.Image:
     """The panels in a grid that is about as wide as it is high, or wider."""
-    width = max(panel.width for panel in panels) + _GAP
-    height = max(panel.height for panel in panels) + _GAP
+    width = max(panel.width for panel in panels) + GAP
+    height = max(panel.height for panel in panels) + GAP
     columns = min(len(panels), math.ceil(math.sqrt(len(panels) * height / width)))
     rows = math.ceil(len(panels) / columns)
-    sheet = Image.new("RGB", (columns * width + _GAP, rows * height + _GAP), _PAPER)
+    sheet = Image.new("RGB", (columns * width + GAP, rows * height + GAP), _PAPER)
     for index, panel in enumerate(panels):
-        sheet.paste(panel, (_GAP + index % columns * width, _GAP + index // columns * height))
+        sheet.paste(panel, (GAP + index % columns * width, GAP + index // columns * height))
     return sheet
 
 

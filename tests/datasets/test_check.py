@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image, ImageColor
 
 from mmref.cli.main import main
-from mmref.visualization import contact_sheet
+from mmref.visualization import contact_sheet, drawing
 
 from .annotation_files import HEADER, coco_name, write_photo, write_refer_set, write_table
 
@@ -56,7 +56,7 @@ def test_the_sheet_draws_a_box_where_it_is(tmp_path, capsys):
     table = write_table(tmp_path, HEADER, f"a.png,{'long text ' * 20},10,20,60,90")
     assert check(capsys, table, "--sheet", tmp_path / "sheet.png")[0] == 0
     with Image.open(tmp_path / "sheet.png") as sheet:
-        tile = np.asarray(sheet)[contact_sheet.MARGIN :, contact_sheet.MARGIN :][:264]
+        tile = np.asarray(sheet)[drawing.GAP :, drawing.GAP :][:264]
     ys, xs = np.nonzero((tile == ImageColor.getrgb(contact_sheet.COLOURS[0])).all(axis=-1))
     assert (xs.min(), ys.min(), xs.max(), ys.max()) == (20, 40, 120, 180)
 
