@@ -1,6 +1,6 @@
 """`mmref.load`. torch is imported only for models that need it."""
 
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,7 +10,6 @@ from mmref.checkpoint.description import CONFIG_FILE, locate, model_files, read_
 from mmref.deploy.onnx_backend import OnnxBackend
 from mmref.utils.errors import MMRefError
 from mmref.utils.files import StrPath
-from mmref.utils.nested import Json
 
 if TYPE_CHECKING:
     from mmref.checkpoint.model_folder import StoredModel
@@ -37,13 +36,8 @@ def load(
     if threads is not None and not (isinstance(threads, Integral) and threads >= 0):
         raise MMRefError(f"threads must be a whole number of at least 1, not {threads!r}.")
     device = None if device is None else str(device)
-    if description := exported_description(model):
-        source = locate(model).resolve()
-        predictor = Predictor(OnnxBackend(source, description["export"], device, exact, threads))
-    else:
-        stored = open_model(model)
-        source = stored.source.resolve()
-        predictor = fast_predictor(build_grounder(stored), device, exact, threads)
+    saved = SavedModel(model)
+    predictor, source = saved.predictor(device, exact, threads), saved.source.resolve()
     predictor.reload = partial(_reload, source, _stamp(source), device, exact, threads)
     return predictor
 
@@ -64,37 +58,54 @@ def _reload(
     return load(source, device=device, exact=exact, threads=threads)
 
 
-def exported_description(model: StrPath | None) -> Json | None:
-    """The description of `model`, if it is an export."""
-    if model is None or not (locate(model) / CONFIG_FILE).is_file():
-        return None
-    description = read_description(locate(model))
-    return description if "export" in description else None
+class SavedModel:
+    """Whatever a user names as MODEL, opened. This alone tells an export from torch's weights."""
 
+    def __init__(self, model: StrPath | None) -> None:
+        self.source = locate(model)
+        if not self.source.exists():
+            raise MMRefError(f"{self.source} does not exist. Name a model folder or a checkpoint.")
+        self.description = (
+            read_description(self.source) if (self.source / CONFIG_FILE).is_file() else {}
+        )
+        self.is_export = "export" in self.description
+        if not self.is_export:
+            self.source, self.description = self._stored.source, self._stored.description
 
-def open_model(model: StrPath | None) -> "StoredModel":
-    model = locate(model)
-    if not model.exists():
-        raise MMRefError(f"{model} does not exist. Name a model folder or a checkpoint.")
-    try:
-        import mmref.plugin  # noqa: F401
-    except ModuleNotFoundError as error:
-        raise MMRefError(
-            f"{model} needs {error.name}, which is not installed. Use an export (`mmref export`), "
-            "or install mmref with its dependencies."
-        ) from error
-    from mmref.checkpoint.model_folder import read_model
+    @cached_property
+    def _stored(self) -> "StoredModel":
+        try:
+            import mmref.plugin  # noqa: F401
+        except ModuleNotFoundError as error:
+            raise MMRefError(
+                f"{self.source} needs {error.name}, which is not installed. Use an export "
+                "(`mmref export`), or install mmref with its dependencies."
+            ) from error
+        from mmref.checkpoint.model_folder import read_model
 
-    return read_model(model)
+        return read_model(self.source)
 
+    def grounder(self, config: dict | None = None) -> "Grounder":
+        """Its weights in its own model, or in the one that `config` describes."""
+        model = self._stored.build(config)
+        from mmref.models import Grounder
 
-def build_grounder(stored: "StoredModel", config: dict | None = None) -> "Grounder":
-    from mmref.models import Grounder
+        if not isinstance(model, Grounder):
+            raise MMRefError(f"{self.source} is a {type(model).__name__}, which reads no text.")
+        return model
 
-    model = stored.build(config)
-    if not isinstance(model, Grounder):
-        raise MMRefError(f"{stored.source} is a {type(model).__name__}, which reads no text.")
-    return model
+    def predictor(
+        self,
+        device: str | None = None,
+        exact: bool = False,
+        threads: int | None = None,
+        config: dict | None = None,
+    ) -> Predictor:
+        """`config` is as for `grounder`. An export's graphs are fixed, so it has no use for one."""
+        if not self.is_export:
+            return fast_predictor(self.grounder(config), device, exact, threads)
+        export = self.description["export"]
+        return Predictor(OnnxBackend(self.source.resolve(), export, device, exact, threads))
 
 
 def fast_predictor(

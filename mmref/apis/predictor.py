@@ -13,7 +13,7 @@ from mmref.structures.answers import Answer, Explanation, distinct_objects
 from mmref.structures.geometry import Placement
 from mmref.utils.errors import MMRefError
 from mmref.utils.photos import PhotoLike, read_photo
-from mmref.utils.words import MODULES, split_words
+from mmref.utils.words import split_words
 
 MAX_EXPRESSIONS = 10_000
 MAX_TOP_K = 1000
@@ -191,10 +191,10 @@ class Predictor:
 
         k is from 1 to `count`. A negative score marks a place that holds no candidate.
         """
-        blocks = [self.backend.match(photo.features, block, count) for block in texts.blocks]
-        if not blocks or not blocks[0][1].size:
+        if not (photo.features and texts.blocks):
             nothing = np.full((len(texts.texts), 1), -1)
             return np.zeros((len(nothing), 1, 4)), nothing, nothing
+        blocks = [self.backend.match(photo.features, block, count) for block in texts.blocks]
         boxes, scores, picks = map(np.concatenate, zip(*blocks, strict=True))
         if not (np.isfinite(boxes).all() and np.isfinite(scores).all()):
             raise MMRefError("The model gives numbers that are not finite: its training diverged.")
@@ -203,9 +203,9 @@ class Predictor:
     def explain(self, photo: PhotoLike | EncodedPhoto, texts: Texts) -> list[Explanation]:
         """Why each text got its answer: a heat map, and what else the model can tell."""
         photo, texts = self.encode(photo), self.encode_texts(texts)
-        explanations = []
+        explanations, modules = [], self.backend.explained_modules
         for block, wordings in zip(texts.blocks, batches(texts.texts, _TEXTS_AT_ONCE), strict=True):
-            reasons = self.backend.explain(photo.features, block)
+            reasons = self.backend.explain(photo.features, block) if photo.features else {}
             for row, text in enumerate(wordings):
                 known = {} if text in texts.unanswerable else reasons
                 fields: dict = {name: value[row] for name, value in known.items()}
@@ -215,11 +215,11 @@ class Predictor:
                         photo.placement.to_photo(fields["heat_box"]).tolist()
                     )
                 if "word_weights" in fields:
-                    words, modules = fields["word_weights"], fields["module_weights"].tolist()
-                    fields["word_weights"] = dict(
-                        zip(MODULES, words[:, : len(tokens)], strict=True)
-                    )
-                    fields["module_weights"] = dict(zip(MODULES, modules, strict=True))
+                    weights = fields["word_weights"][:, : len(tokens)]
+                    fields["word_weights"] = dict(zip(modules, weights, strict=True))
+                if "module_weights" in fields:
+                    weights = fields["module_weights"].tolist()
+                    fields["module_weights"] = dict(zip(modules, weights, strict=True))
                 explanations.append(Explanation(tokens=tokens, **fields))
         return explanations
 

@@ -12,6 +12,7 @@ from mmref.cli import options
 from mmref.utils.errors import MMRefError
 
 if TYPE_CHECKING:
+    from mmref.apis.loading import SavedModel
     from mmref.apis.predictor import Predictor
     from mmref.models import Grounder
 
@@ -25,41 +26,43 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_runtime_options(parser)
 
 
-def _grounder(args: argparse.Namespace, plain: bool) -> "Grounder":
-    """The model or its reference. An export's reference is the same network with random weights."""
+def _random_model(config: str, plain: bool) -> "Grounder":
     import mmref.plugin  # noqa: F401
-    from mmref.apis.loading import build_grounder, exported_description, open_model
-    from mmref.apis.reference import plain_config, random_model
+    from mmref.apis.reference import random_model
     from mmref.config.loading import load_config
 
-    exported = exported_description(args.model)
-    if not (args.config or exported):
-        stored = open_model(args.model)
-        config = stored.description.get("model")
-        return build_grounder(stored, plain_config(config) if config and plain else config)
-    config = exported["model"] if exported else load_config(args.config).model
-    return random_model(config, plain)
+    return random_model(load_config(config).model, plain)
+
+
+def _reference(saved: "SavedModel") -> "Grounder":
+    """An export's reference is the same network with random weights."""
+    import mmref.plugin  # noqa: F401
+    from mmref.apis.reference import plain_config, random_model
+
+    config = saved.description["model"]
+    return random_model(config, True) if saved.is_export else saved.grounder(plain_config(config))
 
 
 def measure(args: argparse.Namespace) -> dict:
     from mmref.apis.benchmark import benchmark, sample_photo
-    from mmref.apis.loading import exported_description, fast_predictor, load
+    from mmref.apis.loading import SavedModel, fast_predictor
 
     def make_reference() -> "Predictor":
         from mmref.apis.reference import plain_predictor
         from mmref.engine.devices import choose_device, set_threads
 
         set_threads(args.threads)
-        return plain_predictor(_grounder(args, plain=True), choose_device(args.device))
+        plain = _reference(saved) if saved else _random_model(args.config, plain=True)
+        return plain_predictor(plain, choose_device(args.device))
 
     options.import_plugins(args.plugin)
     runtime = {"device": args.device, "exact": args.exact, "threads": args.threads}
-    if is_export := exported_description(args.model):
-        model = load(args.model, **runtime)
+    if saved := None if args.config else SavedModel(args.model):
+        model = saved.predictor(**runtime)
     else:
-        model = fast_predictor(_grounder(args, plain=False), **runtime)
+        model = fast_predictor(_random_model(args.config, plain=False), **runtime)
     # An export's reference needs torch, and a detector that was trained.
-    has_reference = not is_export or (
+    has_reference = not (saved and saved.is_export) or (
         importlib.util.find_spec("mmdet") and not model.backend.takes_candidates
     )
     return benchmark(

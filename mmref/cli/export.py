@@ -4,7 +4,7 @@ import argparse
 import json
 import random
 import sys
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -51,15 +51,15 @@ def _check_is_free(folder: Path) -> None:
     if folder.exists() and not folder.is_dir():
         raise MMRefError(f"{folder} is a file. Name a folder for the export.")
     names = {path.name for path in folder.glob("*")}
-    is_export = CONFIG_FILE in names and "export" in read_description(folder)
-    if names and not (
-        is_export and names <= {CONFIG_FILE, *read_description(folder)["export"]["graphs"]}
-    ):
+    export = read_description(folder).get("export") if CONFIG_FILE in names else None
+    if names and not (export and names <= {CONFIG_FILE, *export["graphs"]}):
         raise MMRefError(f"{folder} holds other files than an export. Name a new or empty folder.")
 
 
-def _int8_data(args: argparse.Namespace, description: Json) -> tuple["Config", list[str]]:
-    """The config to score with, and the photos to calibrate on."""
+def _int8_data(
+    args: argparse.Namespace, description: Json, calibrates: bool
+) -> tuple["Config", list[str]]:
+    """The config to score with, and the photos to calibrate on, if the network needs any."""
     from mmref.apis.evaluation import data_files, load_records, records_to_score
     from mmref.checkpoint.model_folder import stored_config
     from mmref.config.loading import choose_data
@@ -69,15 +69,18 @@ def _int8_data(args: argparse.Namespace, description: Json) -> tuple["Config", l
     choose_data(config, args.data, args.images, args.sets, args.scheme)
     config.keep_training_photos = args.keep_training_photos
     protect_inputs(args.out_dir.glob("*"), data_files(config))
-    records = []
-    try:
-        records = load_records({**config.data, "split": "train"})
+    with suppress(MissingSplitError):
         load_records({**config.data, "split": "val"})
         config.test_dataloader.dataset.split = "val"  # Even in a table that names no splits.
-    except MissingSplitError:
-        records = records or load_records({**config.data, "split": None})
     records_to_score(config, description)  # With none, it refuses before the long work.
-    return config, sorted({record.image for record in records})
+    if not calibrates:
+        return config, []
+    try:
+        records = load_records({**config.data, "split": "train"})
+    except MissingSplitError:
+        records = load_records({**config.data, "split": None})
+    paths = sorted({record.image for record in records})
+    return config, random.Random(0).sample(paths, min(len(paths), args.calibration_photos))
 
 
 def _make_int8(
@@ -90,21 +93,19 @@ def _make_int8(
     """Quantise the export in `draft`, and give its figures beside those of fp32."""
     import mmref
     from mmref.apis.evaluation import evaluate_config
-    from mmref.deploy.onnx_backend import DETECTIONS_GRAPH, PHOTO_GRAPH
+    from mmref.deploy.onnx_backend import PHOTO_GRAPH
     from mmref.deploy.quantisation import quantise_convolutions, quantise_transformer
 
-    config, paths = data
-    photos = []
-    if description["export"]["convolutional"]:
-        photos = random.Random(0).sample(paths, min(len(paths), args.calibration_photos))
+    (config, photos), export = data, description["export"]
+    if export["convolutional"]:
         quantise_convolutions(draft / PHOTO_GRAPH, photos, frame)
     else:
         quantise_transformer(draft / PHOTO_GRAPH)
-    description["export"]["int8"] = True
+    export["int8"] = True
     write_description(draft, description)
     exact = mmref.load(args.model, device=args.device, exact=True, threads=args.threads)
     int8 = mmref.load(draft, device="cpu", threads=args.threads)
-    can_answer = not int8.backend.takes_candidates or (draft / DETECTIONS_GRAPH).exists()
+    can_answer = not export["takes_candidates"] or any(x["detects"] for x in export["steps"])
     candidates = "det" if can_answer else "gt"
     return {
         "calibration_photos": len(photos),
@@ -117,15 +118,15 @@ def run(args: argparse.Namespace) -> None:
     _check_is_free(args.out_dir)
     options.require_packages("Exporting", "onnx", "onnxscript", "onnxruntime")
     with redirect_stdout(sys.stderr), staged(args.out_dir) as draft:
-        from mmref.apis.loading import build_grounder, open_model
+        from mmref.apis.loading import SavedModel
 
         options.import_plugins(args.plugin)
-        stored = open_model(args.model)
-        from mmref.deploy.export import export_model
+        saved = SavedModel(args.model)
+        model = saved.grounder()
+        from mmref.deploy.export import export_model, is_convolutional
 
-        data = _int8_data(args, stored.description) if args.int8 else None
-        model = build_grounder(stored)
-        description = export_model(model, stored.description, draft)
+        data = _int8_data(args, saved.description, is_convolutional(model)) if args.int8 else None
+        description = export_model(model, saved.description, draft)
         report = _make_int8(args, draft, description, model.frame, data) if data else {}
     if args.json:
         print(json.dumps({"folder": str(args.out_dir), **report}))

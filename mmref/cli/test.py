@@ -104,28 +104,15 @@ def _check_outputs(args: argparse.Namespace, config: "Config") -> None:
 def measure(args: argparse.Namespace) -> dict:
     import mmref.plugin  # noqa: F401
     from mmref.apis.evaluation import evaluate_config
-    from mmref.apis.loading import (
-        build_grounder,
-        exported_description,
-        fast_predictor,
-        load,
-        open_model,
-    )
+    from mmref.apis.loading import SavedModel
     from mmref.engine.distributed import join_processes
 
     options.import_plugins(args.plugin)
     join_processes(args.launcher, args.device)
-    model = args.checkpoint or args.model
-    runtime = {"device": args.device, "exact": args.exact, "threads": args.threads}
-    if description := exported_description(model):
-        config = _configure(args, description)
-        predictor = load(model, **runtime)
-    else:
-        stored = open_model(model)
-        description = stored.description
-        config = _configure(args, description)
-        predictor = fast_predictor(build_grounder(stored, config.get("model")), **runtime)
-    return evaluate_config(predictor, config, args.candidates, args.show_dir, description)
+    saved = SavedModel(args.checkpoint or args.model)
+    config = _configure(args, saved.description)
+    predictor = saved.predictor(args.device, args.exact, args.threads, config.get("model"))
+    return evaluate_config(predictor, config, args.candidates, args.show_dir, saved.description)
 
 
 def format_table(figures: dict) -> str:

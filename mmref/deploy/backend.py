@@ -22,12 +22,16 @@ class Regions(NamedTuple):
 
 
 class Backend(Protocol):
-    """See `Grounder` for the steps. Features are the back end's own, and only handed back to it."""
+    """See `Grounder` for the steps. Features are the back end's own, and only handed back to it.
+
+    Those of a photo with no candidate are empty, and are never matched or explained.
+    """
 
     name: str
     frame: Frame
     tokenizer: Tokenizer
     takes_candidates: bool
+    explained_modules: Sequence[str]
 
     def encode_photos(
         self, canvases: Sequence[np.ndarray], windows: np.ndarray, regions: Sequence[Regions] | None

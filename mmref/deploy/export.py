@@ -5,15 +5,15 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from mmref.checkpoint.description import FORMAT_VERSION, write_description
 from mmref.deploy import onnx_backend as backend
 from mmref.deploy.layers.folding import fold_batch_norms
 from mmref.deploy.tracing import trace
-from mmref.models import Grounder, MutAtt
-from mmref.models.base import Features
+from mmref.models import Features, Grounder
 from mmref.models.layers.deform import DeformConv3x3, torchvision_deform_conv3x3
-from mmref.models.roi_heads.detection import classify, propose
+from mmref.structures.photo_steps import PhotoStep, check_step_names
 from mmref.utils.nested import Json
 
 
@@ -32,51 +32,43 @@ def _joined(*parts: list[Features]) -> list[Features]:
     ]
 
 
-def _canvases(*sizes: tuple[int, int]) -> list[Features]:
-    return [{"canvas": torch.zeros(*size, 3, dtype=torch.uint8)} for size in sizes]
+def _example_photo(width: int, height: int) -> Features:
+    return {
+        "canvas": torch.zeros(height, width, 3, dtype=torch.uint8),
+        "window": torch.tensor([0.0, 0, width, height]),
+        "size": torch.tensor([width, height], dtype=torch.float32),
+    }
 
 
-def _write_one_stage(model: Grounder, folder: Path) -> list[Features]:
-    def encode(x: Features) -> Features:
-        return _prefixed("photo", model.encode_photos([x["canvas"]], x["window"][None])[0])
+def _example_candidates(like: Features) -> list[Features]:
+    """Two numbers of rows, so that graphs take any. A blank photo may have no candidate."""
 
-    side = model.frame.size
-    windows = [{"window": torch.tensor([0.0, 0, side, side])}] * 2
-    examples = _joined(_canvases((side, side), (side, side)), windows)
-    return trace(model, encode, examples, folder / backend.PHOTO_GRAPH)
+    def rows(value: Tensor, count: int) -> Tensor:
+        if value.shape[1:] == (4,) and value.is_floating_point():
+            return torch.arange(count)[:, None] + torch.tensor([0.0, 0, 16, 16])
+        return value.new_zeros(count, *value.shape[1:])
+
+    return [{name: rows(x, count) for name, x in like.items()} for count in (7, 9)]
 
 
-def _write_two_stages(model: MutAtt, folder: Path) -> list[Features]:
-    """A graph ends wherever the data decides a number of boxes."""
+def _write_photo(model: Grounder, steps: list[PhotoStep], folder: Path) -> list[Features]:
+    """A graph for each step. Gives the last one's outputs for two examples."""
 
-    def trunk(x: Features) -> Features:
-        return {"feature_map": model.feature_map(x["canvas"])}
+    def write(step: PhotoStep, known: list[Features]) -> list[Features]:
+        def run(x: Features) -> Features:
+            return _prefixed("photo", step.run(**x)) if step is steps[-1] else step.run(**x)
 
-    def proposals(x: Features) -> Features:
-        return {"proposals": propose(model.detector, x["feature_map"], x["size"])}
+        return trace(model, run, list(map(step.inputs, known)), folder / f"{step.name}.onnx")
 
-    def detections(x: Features) -> Features:
-        found = classify(model.detector, x["feature_map"], x["proposals"], x["size"])
-        return dict(zip(("boxes", "labels", "scores"), found, strict=True))
-
-    def regions(x: Features) -> Features:
-        cells = model.pool_regions(x["feature_map"], x["boxes"])
-        rest = (x[name] for name in ("boxes", "labels", "window", "scores"))
-        return _prefixed("photo", model.encode_regions(*cells, *rest))
-
-    maps = trace(model, trunk, _canvases((135, 170), (200, 230)), folder / backend.PHOTO_GRAPH)
-    window = torch.tensor([0.0, 0, 128, 128])
-    boxes = [torch.arange(count)[:, None] + window / 2 for count in (7, 9)]
-    if model.detector_is_trained:
-        sized = _joined(maps, [{"size": window[2:]}] * 2)
-        trace(model, proposals, sized, folder / backend.PROPOSALS_GRAPH)
-        proposed = _joined(sized, [{"proposals": x} for x in boxes])
-        trace(model, detections, proposed, folder / backend.DETECTIONS_GRAPH)
-    found = [
-        {"boxes": x, "labels": x[:, 0].long(), "scores": torch.ones(len(x)), "window": window}
-        for x in boxes
-    ]
-    return trace(model, regions, _joined(maps, found), folder / backend.REGIONS_GRAPH)
+    sizes = [(170, 135), (230, 200)] if model.frame.longest else [(model.frame.size,) * 2] * 2
+    known = [_example_photo(*size) for size in sizes]
+    if model.takes_candidates:
+        given = {"boxes": torch.zeros(0, 4), "labels": torch.arange(0), "scores": torch.zeros(0)}
+        known = _joined(known, _example_candidates(given))
+    for step in steps:
+        outputs = write(step, known)
+        known = _joined(known, _example_candidates(outputs[0]) if step.detects else outputs)
+    return outputs
 
 
 def _write_language(model: Grounder, photos: list[Features], folder: Path) -> None:
@@ -99,7 +91,9 @@ def _write_language(model: Grounder, photos: list[Features], folder: Path) -> No
     slots = [{"slots": torch.zeros(count, dtype=torch.uint8)} for count in (2, 3)]
     best = trace(model, match, _joined(pairs, slots), folder / backend.MATCH_GRAPH)
     picks = [{"picks": x["picks"][:, 0]} for x in best]
-    trace(model, explain, _joined(pairs, picks), folder / backend.EXPLAIN_GRAPH)
+    chosen = _joined(pairs, picks)
+    if explain(chosen[0]):
+        trace(model, explain, chosen, folder / backend.EXPLAIN_GRAPH)
 
 
 def is_convolutional(model: Grounder) -> bool:
@@ -115,13 +109,14 @@ def export_model(model: Grounder, description: Json, folder: Path) -> Json:
     for module in model.modules():
         if isinstance(module, DeformConv3x3):  # This kernel becomes ONNX's own DeformConv.
             module.kernel = torchvision_deform_conv3x3
-    if isinstance(model, MutAtt):
-        photos = _write_two_stages(model, folder)
-    else:
-        photos = _write_one_stage(model, folder)
-    _write_language(model, photos, folder)
+    steps = model.photo_steps()
+    check_step_names(steps)
+    _write_language(model, _write_photo(model, steps, folder), folder)
     export = {
         "graphs": sorted(path.name for path in folder.iterdir()),
+        "steps": [{"name": step.name, "detects": step.detects} for step in steps],
+        "takes_candidates": model.takes_candidates,
+        "explained_modules": list(model.explained_modules),
         "frame": asdict(model.frame),
         "tokenizer": model.tokenizer.describe(),
         "convolutional": is_convolutional(model),

@@ -8,6 +8,7 @@ import numpy as np
 
 from mmref.checkpoint.description import CONFIG_FILE
 from mmref.deploy.backend import Regions
+from mmref.deploy.migration import migrate_export
 from mmref.deploy.runtimes import (
     Arrays,
     Graph,
@@ -16,6 +17,7 @@ from mmref.deploy.runtimes import (
     has_openvino,
 )
 from mmref.structures.geometry import Frame
+from mmref.structures.photo_steps import PhotoStep, check_step_names, run_photo_steps
 from mmref.utils.errors import MMRefError, first_line
 from mmref.utils.nested import Json
 from mmref.utils.tokenizers import build_tokenizer
@@ -23,24 +25,29 @@ from mmref.utils.words import Tokenizer
 
 PHOTO_GRAPH, TEXT_GRAPH = "photo.onnx", "text.onnx"
 MATCH_GRAPH, EXPLAIN_GRAPH = "match.onnx", "explain.onnx"
-# A two-stage model's photo graph gives a feature map, and these go on from there.
-PROPOSALS_GRAPH, DETECTIONS_GRAPH, REGIONS_GRAPH = (
-    "proposals.onnx",
-    "detections.onnx",
-    "regions.onnx",
-)
+
+
+def photo_inputs(canvas: np.ndarray, window: np.ndarray) -> Arrays:
+    """What a photo's chain of graphs starts from."""
+    return {"canvas": canvas, "window": window, "size": np.array(canvas.shape[1::-1], np.float32)}
 
 
 class OnnxBackend:
-    """RCCF's image network runs on OpenVINO where that is installed, as it is faster on a CPU."""
+    """A convolutional image network runs on OpenVINO where that is installed, as it is faster."""
 
     def __init__(
         self, folder: Path, export: Json, device: str | None, exact: bool, threads: int | None
     ) -> None:
         try:
-            is_int8, graphs, words = export["int8"], set(export["graphs"]), export["tokenizer"]
+            export = migrate_export(export)
+            is_int8, is_convolutional = export["int8"], export["convolutional"]
             self.frame = Frame(**export["frame"])
-            self.tokenizer: Tokenizer = build_tokenizer(words)
+            self.tokenizer: Tokenizer = build_tokenizer(export["tokenizer"])
+            self.steps = [self._step(**step) for step in export["steps"]]
+            check_step_names(self.steps)
+            self.takes_candidates: bool = export["takes_candidates"]
+            self.explained_modules: Sequence[str] = tuple(export["explained_modules"])
+            self.explains = EXPLAIN_GRAPH in export["graphs"]
         except (MMRefError, ImportError):
             raise
         except Exception as error:  # The tokenizers library raises plain exceptions.
@@ -50,11 +57,10 @@ class OnnxBackend:
         if exact and is_int8:
             raise MMRefError(f"{folder} is an int8 export, so it cannot keep to fp32.")
         self.folder, self.device, self.threads = folder, device, threads
-        self.takes_candidates, self.can_detect = REGIONS_GRAPH in graphs, DETECTIONS_GRAPH in graphs
         text_graph = OnnxRuntimeGraph(folder / TEXT_GRAPH, device, threads)
         self.graphs: dict[str, Graph] = {TEXT_GRAPH: text_graph}
         # It takes seconds longer to load a transformer, and then runs it no faster.
-        gains = export.get("convolutional", True) and not self.takes_candidates
+        gains = is_convolutional and not self.takes_candidates
         if gains and text_graph.is_on_cpu and not exact and has_openvino():
             self.graphs[PHOTO_GRAPH] = OpenVinoGraph(folder / PHOTO_GRAPH, threads)
         self.name = self._graph(PHOTO_GRAPH).runtime + (" int8" if is_int8 else "")
@@ -64,6 +70,9 @@ class OnnxBackend:
             self.graphs[name] = OnnxRuntimeGraph(self.folder / name, self.device, self.threads)
         return self.graphs[name]
 
+    def _step(self, name: str, detects: bool) -> PhotoStep:
+        return PhotoStep(name, lambda **known: self._graph(f"{name}.onnx")(known), detects)
+
     def encode_photos(
         self, canvases: Sequence[np.ndarray], windows: np.ndarray, regions: Sequence[Regions] | None
     ) -> list[Arrays]:
@@ -72,35 +81,21 @@ class OnnxBackend:
     def _encode_photo(
         self, canvas: np.ndarray, window: np.ndarray, given: Regions | None
     ) -> Arrays:
-        """Nothing, for a photo with no candidate."""
-        known = self._graph(PHOTO_GRAPH)({"canvas": canvas, "window": window})
-        if not self.takes_candidates:
-            return known
-        known |= {"window": window, "size": np.array(canvas.shape[1::-1], np.float32)}
+        known = photo_inputs(canvas, window)
         if given is not None:
             sure = np.ones(len(given.boxes), np.float32)
             known |= {"boxes": given.boxes, "labels": given.labels, "scores": sure}
-        elif not self.can_detect:
-            raise MMRefError(
-                f"{self.folder} has no detector, because its model's was never trained. Give it "
-                "candidates (--candidates gt, or a detections file)."
-            )
-        else:
-            known |= self._graph(PROPOSALS_GRAPH)(known)
-            known |= self._graph(DETECTIONS_GRAPH)(known) if len(known["proposals"]) else {}
-        return self._graph(REGIONS_GRAPH)(known) if len(known.get("boxes", ())) else {}
+        return run_photo_steps(self.steps, known, self.takes_candidates)
 
     def encode_texts(self, tokens: np.ndarray, mask: np.ndarray) -> Arrays:
         return self._graph(TEXT_GRAPH)({"tokens": tokens, "mask": mask})
 
     def match(self, photo: Arrays, texts: Arrays, count: int) -> Sequence[np.ndarray]:
-        if not photo:
-            return [np.zeros((0, 0))] * 3
         slots = {"slots": np.zeros(count, np.uint8)}
         return list(self._graph(MATCH_GRAPH)(photo | texts | slots).values())
 
     def explain(self, photo: Arrays, texts: Arrays) -> Arrays:
-        if not photo:
+        if not self.explains:
             return {}
         picks = {"picks": self.match(photo, texts, 1)[2][:, 0]}
         return self._graph(EXPLAIN_GRAPH)(photo | texts | picks)

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from mmref.deploy.onnx_backend import photo_inputs
 from mmref.deploy.runtimes import Arrays, import_onnxruntime
 from mmref.structures.geometry import Frame
 from mmref.utils.photos import read_photo
@@ -27,10 +28,7 @@ class _Calibration:
             return None
         photo = read_photo(path)
         placement = self.frame.place(photo.size)
-        known = {
-            "canvas": placement.render(photo),
-            "window": np.array(placement.window, np.float32),
-        }
+        known = photo_inputs(placement.render(photo), np.array(placement.window, np.float32))
         return {name: known[name] for name in self.inputs}
 
 

@@ -29,6 +29,7 @@ class EagerBackend:
         self.model, self.device = model.eval().to(device), device
         self.frame, self.tokenizer = model.frame, model.tokenizer
         self.takes_candidates = model.takes_candidates
+        self.explained_modules = model.explained_modules
         self.name = f"torch float32 on {device}"
         self.steps = _Steps(model.encode_photos, model.encode_texts, model.match)
 
@@ -57,7 +58,7 @@ class EagerBackend:
     @torch.inference_mode()
     def explain(self, photo: Features, texts: Features) -> dict[str, np.ndarray]:
         picks = self.model.match(photo, texts, 1)[2]
-        reasons = self.model.explain(photo, texts, picks[:, 0]) if picks.numel() else {}
+        reasons = self.model.explain(photo, texts, picks[:, 0])
         return {name: value.float().cpu().numpy() for name, value in reasons.items()}
 
     def wait(self) -> None:

@@ -36,6 +36,11 @@ def trace(model: nn.Module, step: Step, examples: list[Features], path: Path) ->
     """
     inputs, other = ({name: x.contiguous() for name, x in example.items()} for example in examples)
     outputs = [step(inputs), step(other)]
+    if reused := sorted(inputs.keys() & outputs[0].keys()):
+        raise MMRefError(
+            f"This model's {path.stem} step both takes and gives {reused}. A graph's names are "
+            "unique, so rename one of each pair."
+        )
     shapes = {
         name: {
             axis: Dim.DYNAMIC

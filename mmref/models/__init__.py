@@ -9,22 +9,29 @@ from mmref.models.backbones.hourglass import HourglassTrunk
 from mmref.models.backbones.probing import build_backbone
 from mmref.models.backbones.small import SmallTrunk
 from mmref.models.backbones.timm_trunk import FrozenTimmTrunk, TimmTrunk
-from mmref.models.base import Grounder
+from mmref.models.base import Features, Grounder
+from mmref.models.boxes import overlaps, target_boxes, target_rows
 from mmref.models.data_preprocessor import RandomInputSize
 from mmref.models.dense_heads.correlation import CorrelationHead
 from mmref.models.grounders.mutatt import MutAtt
 from mmref.models.grounders.rccf import RCCF
+from mmref.models.grounders.regression import RegressionGrounder
 from mmref.models.grounders.reranker import Reranker
+from mmref.models.grounders.two_stage import TwoStageGrounder
 from mmref.models.necks.dla import DLANeck
 from mmref.models.rerank.correlation_stage import CorrelationStage
 from mmref.models.rerank.detector_stage import DetectorStage
 from mmref.models.rerank.head import RerankHead
 from mmref.models.rerank.owl_stage import OwlStage
 from mmref.models.rerank.owl_text import OwlTextEncoder
+from mmref.models.rerank.stage import Stage
 from mmref.models.roi_heads.mutatt_head import MutAttRoIHead
+from mmref.models.text.base import EncodedText, TextEncoder
 from mmref.models.text.bilstm import BiLSTMEncoder
 from mmref.models.text.transformer import TransformerEncoder
 from mmref.models.text.words import WordEncoder
+from mmref.structures.photo_steps import PhotoStep
+from mmref.utils.words import Vocabulary
 
 __all__ = [
     "RCCF",
@@ -33,6 +40,8 @@ __all__ = [
     "CorrelationStage",
     "DLANeck",
     "DetectorStage",
+    "EncodedText",
+    "Features",
     "FrozenTimmTrunk",
     "Grounder",
     "HourglassTrunk",
@@ -40,12 +49,21 @@ __all__ = [
     "MutAttRoIHead",
     "OwlStage",
     "OwlTextEncoder",
+    "PhotoStep",
     "RandomInputSize",
+    "RegressionGrounder",
     "RerankHead",
     "Reranker",
     "SmallTrunk",
+    "Stage",
+    "TextEncoder",
     "TimmTrunk",
     "TransformerEncoder",
+    "TwoStageGrounder",
+    "Vocabulary",
     "WordEncoder",
     "build_backbone",
+    "overlaps",
+    "target_boxes",
+    "target_rows",
 ]

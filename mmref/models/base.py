@@ -15,6 +15,7 @@ from torch.utils._pytree import tree_map_only
 
 from mmref.models.layers.narrow import guard_narrow_layers
 from mmref.structures.geometry import Frame
+from mmref.structures.photo_steps import PhotoStep
 from mmref.utils.words import Tokenizer
 
 Features = dict[str, Tensor]
@@ -48,6 +49,7 @@ class Grounder(BaseDetector):
 
     A subclass fills in `encode_photos`, `encode_texts`, `score`, `boxes` and `compute_loss`.
     Training, evaluation, prediction and export all run those same methods.
+    `RegressionGrounder` and `TwoStageGrounder` fill some of them in for models of other kinds.
 
     Args:
         frame: Arguments of `Frame`: how photos are fitted to the network.
@@ -59,6 +61,7 @@ class Grounder(BaseDetector):
     needs_fp32 = False  # Whether half precision would change its answers too often.
     can_answer = True  # False while it is only a stage of some model's training.
     calibrates_itself = False  # Whether its own loss calibrates it, on photos that it sets aside.
+    explained_modules: Sequence[str] = ()  # The names of the M modules that `explain` weighs.
     pixel_mean: Tensor
     pixel_std: Tensor
     score_calibration: Tensor  # Platt's slope and bias, which fine-tuning fits.
@@ -97,7 +100,7 @@ class Grounder(BaseDetector):
         windows: Tensor,
         candidates: Sequence[InstanceData] | None = None,
     ) -> list[Features]:
-        """All that does not depend on the text, for each photo.
+        """All that does not depend on the text, for each photo; nothing if it has no candidate.
 
         Args:
             canvases: B times (H, W, 3) uint8 RGB.
@@ -139,19 +142,32 @@ class Grounder(BaseDetector):
         """The costly parts of `encode_photos`, which prediction may run in half precision."""
         return []
 
+    def photo_steps(self) -> list[PhotoStep]:
+        """`encode_photos` for one photo, as the graphs that it exports to."""
+
+        def encode(canvas: Tensor, window: Tensor) -> Features:
+            return self.encode_photos([canvas], window[None])[0]
+
+        return [PhotoStep("photo", encode)]
+
     def match(self, photo: Features, texts: Features, count: int) -> tuple[Tensor, Tensor, Tensor]:
         """Boxes (Q, k, 4), confidences (Q, k) and indices (Q, k) of up to `count` candidates.
 
         A confidence of -1 marks a place for which no eligible candidate was left.
         """
-        scores = self.score(photo, texts).float()
+        confidence, picks = self.best_of(photo, self.score(photo, texts), count)
+        return self.boxes(photo, texts, picks), confidence, picks
+
+    def best_of(self, photo: Features, scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
+        """Calibrated confidences (Q, k) and indices (Q, k) of the best of `scores` (Q, K)."""
+        scores = scores.float()
         # Scores are ranked, not confidences, which round to a tie near 0 and 1.
         best, picks = self.eligible(photo, scores).topk(torch.sym_min(count, scores.shape[1]))
         confidence = self.confidence(photo, scores).gather(1, picks).clamp(0, 1)
         slope, bias = self.score_calibration.unbind()
         odds = confidence**slope * bias.exp()
         confidence = odds / (odds + (1 - confidence) ** slope)
-        return self.boxes(photo, texts, picks), confidence.where(best != -torch.inf, -1.0), picks
+        return confidence.where(best != -torch.inf, -1.0), picks
 
     def recalibrate(self, slope: float, bias: float) -> None:
         """Scale and shift the logits of the scores that it gives now."""
@@ -195,9 +211,10 @@ class Grounder(BaseDetector):
         for photo, texts, sample in zip(
             *self.extract_feat(canvases, samples), samples, strict=True
         ):
-            boxes, scores, picks = (x.detach().cpu() for x in self.match(photo, texts, 1))
-            if not picks.numel():
-                boxes, scores = torch.zeros(len(picks), 1, 4), torch.full((len(picks), 1), -1.0)
+            count = len(sample.expressions)
+            boxes, scores = torch.zeros(count, 1, 4), torch.full((count, 1), -1.0)
+            if photo:
+                boxes, scores, _ = (x.detach().cpu() for x in self.match(photo, texts, 1))
             sample.pred_instances = InstanceData(
                 bboxes=torch.from_numpy(sample.placement.to_answers(boxes[:, 0].numpy())),
                 scores=scores[:, 0],
@@ -208,4 +225,5 @@ class Grounder(BaseDetector):
     def _forward(
         self, canvases: Sequence[Tensor], samples: Sequence[DetDataSample]
     ) -> tuple[Tensor, ...]:
-        return tuple(map(self.score, *self.extract_feat(canvases, samples)))
+        pairs = zip(*self.extract_feat(canvases, samples), strict=True)
+        return tuple(self.score(photo, texts) for photo, texts in pairs if photo)

@@ -13,7 +13,6 @@ from mmref.utils.errors import MMRefError
 
 MAX_CHARACTERS = 2000
 MAX_WORDS = 128  # RefCOCOg's longest expression has fewer than 50.
-MODULES = ("subject", "location", "relation")  # What MutAtt shares an expression's words among.
 
 
 class _Spacing(dict[int, str]):

@@ -7,10 +7,10 @@ import pytest
 import torch
 
 from mmref.models.roi_heads.attributes import AttributeClassifier, count_attributes
+from mmref.models.roi_heads.language import MODULES
 from mmref.models.roi_heads.layout import Layout
 from mmref.models.roi_heads.negatives import Batch
 from mmref.structures.records import Record
-from mmref.utils.words import MODULES
 
 from .small_inputs import batch, bundled, random_boxes, sample, small_model, tokens
 

@@ -14,6 +14,7 @@ from mmdet.structures import DetDataSample
 from mmdet.structures.bbox import bbox2roi
 
 from mmref.deploy.acceleration import accelerate
+from mmref.models.roi_heads.detection import classify, propose
 from mmref.models.roi_heads.roi_align import align
 from mmref.structures.thresholds import lowered_threshold
 
@@ -70,7 +71,9 @@ def test_detections_and_features_equal_the_stock_detector(style, is_accelerated)
         accelerate(model, torch.device("cpu"), torch.float32)
 
     feature_map = model.feature_map(canvas)
-    boxes, labels, scores = model.detect(feature_map, (70, 90))
+    size = torch.tensor([90.0, 70])
+    proposals = propose(model.detector, feature_map, size)
+    boxes, labels, scores = classify(model.detector, feature_map, proposals, size)
 
     samples = [DetDataSample(metainfo={"img_shape": (70, 90)})]
     inputs = {"inputs": [canvas.flip(2).permute(2, 0, 1)], "data_samples": samples}

@@ -11,21 +11,23 @@ import torch.nn.functional as F
 from mmdet.registry import MODELS
 from mmdet.structures import DetDataSample
 from mmengine.config import ConfigDict
-from mmengine.structures import InstanceData
 from torch import Tensor, nn
 
-from mmref.models.base import Features, Grounder, concatenate, windows_of
+from mmref.models.base import Features, concatenate, windows_of
+from mmref.models.grounders.two_stage import TwoStageGrounder
 from mmref.models.layers.feature_cache import FeatureCache, digest
 from mmref.models.roi_heads import detection, regions
 from mmref.models.roi_heads import detector as stock
+from mmref.models.roi_heads.language import MODULES
 from mmref.models.roi_heads.negatives import Batch
+from mmref.structures.photo_steps import PhotoStep
 from mmref.structures.records import Record
 from mmref.utils.errors import MMRefError
 
 
 @MODELS.register_module()
-class MutAtt(Grounder):
-    """A photo passes through `feature_map`, `detect`, `pool_regions` and `encode_regions`.
+class MutAtt(TwoStageGrounder):
+    """The detector finds the objects, and the head scores each against the expression.
 
     Args:
         detector: Config of a C4 Faster R-CNN. Its `test_cfg` decides what is a candidate.
@@ -38,7 +40,7 @@ class MutAtt(Grounder):
         classes: The detector's, learned from the data when it is trained here.
     """
 
-    takes_candidates = True
+    explained_modules = MODULES
     learned_fields = ("classes", "saw_test_photos")
     detector_is_trained: Tensor
 
@@ -123,21 +125,32 @@ class MutAtt(Grounder):
         pixels = F.pad(pixels, (0, beside, 0, below), value=preprocessor.pad_value)
         return self.detector.extract_feat(pixels)[0]
 
-    def require_trained_detector(self) -> None:
-        if not self.detector_is_trained:
-            raise MMRefError(
-                "This model's detector was never trained, so its boxes would be random. Give it "
-                "candidates (--candidates gt, or a detections file), or train the model again "
-                "with --init DETECTOR."
-            )
+    def photo_steps(self) -> list[PhotoStep]:
+        def trunk(canvas: Tensor) -> Features:
+            return {"feature_map": self.feature_map(canvas)}
 
-    def detect(self, feature_map: Tensor, size: tuple[int, int]) -> tuple[Tensor, Tensor, Tensor]:
-        """Boxes (K, 4), labels (K,) and scores (K,) on a canvas of (height, width)."""
-        extent = feature_map.new_tensor(size[::-1])
-        proposals = detection.propose(self.detector, feature_map, extent)
-        if not proposals.shape[0]:
-            return proposals, proposals[:, 0].long(), proposals[:, 0]
-        return detection.classify(self.detector, feature_map, proposals, extent)
+        def propose(feature_map: Tensor, size: Tensor) -> Features:
+            return {"proposals": detection.propose(self.detector, feature_map, size)}
+
+        def classify(feature_map: Tensor, proposals: Tensor, size: Tensor) -> Features:
+            found = detection.classify(self.detector, feature_map, proposals, size)
+            return dict(zip(("boxes", "labels", "scores"), found, strict=True))
+
+        def encode(
+            feature_map: Tensor, boxes: Tensor, labels: Tensor, scores: Tensor, window: Tensor
+        ) -> Features:
+            cells = self.pool_regions(feature_map, boxes)
+            return self.encode_regions(*cells, boxes, labels, window, scores)
+
+        detector = [
+            PhotoStep("proposals", propose, detects=True),
+            PhotoStep("detections", classify, detects=True),
+        ]
+        return [
+            PhotoStep("photo", trunk),
+            *(detector if self.detector_is_trained else ()),  # Else its boxes would be random.
+            PhotoStep("regions", encode),
+        ]
 
     def pool_regions(self, feature_map: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor]:
         """The cells (K, N, C) of each box, before and after the detector's last stage."""
@@ -158,25 +171,6 @@ class MutAtt(Grounder):
             **photo,
             "detection_scores": torch.ones_like(boxes[:, 0]) if scores is None else scores,
         }
-
-    def encode_photos(
-        self,
-        canvases: Sequence[Tensor],
-        windows: Tensor,
-        candidates: Sequence[InstanceData] | None = None,
-    ) -> list[Features]:
-        if candidates is None:
-            self.require_trained_detector()
-        photos = []
-        for index, canvas in enumerate(canvases):
-            feature_map = self.feature_map(canvas)
-            if candidates is None:
-                boxes, labels, scores = self.detect(feature_map, (canvas.shape[0], canvas.shape[1]))
-            else:
-                boxes, labels, scores = candidates[index].bboxes, candidates[index].labels, None
-            cells = self.pool_regions(feature_map, boxes)
-            photos.append(self.encode_regions(*cells, boxes, labels, windows[index], scores))
-        return photos
 
     def encode_samples(
         self, canvases: Sequence[Tensor], samples: Sequence[DetDataSample]
@@ -220,9 +214,6 @@ class MutAtt(Grounder):
 
     def score(self, photo: Features, texts: Features) -> Tensor:
         return self.head.score(photo, texts)
-
-    def boxes(self, photo: Features, texts: Features, picks: Tensor) -> Tensor:
-        return photo["boxes"][picks]
 
     def confidence(self, photo: Features, scores: Tensor) -> Tensor:
         """No surer than the detector's best box. Each box's own score would change the ranking."""

@@ -3,7 +3,8 @@
 from torch import Tensor, nn
 
 from mmref.models.text.base import EncodedText
-from mmref.utils.words import MODULES
+
+MODULES = ("subject", "location", "relation")
 
 
 def masked_softmax(logits: Tensor, mask: Tensor) -> Tensor:

@@ -10,14 +10,13 @@ from torch import Tensor, nn
 from mmref.models.base import Features
 from mmref.models.roi_heads.attributes import AttributeClassifier, count_attributes
 from mmref.models.roi_heads.guidance import Elements, MutualAttention
-from mmref.models.roi_heads.language import LanguageAttention
+from mmref.models.roi_heads.language import MODULES, LanguageAttention
 from mmref.models.roi_heads.layout import Layout
 from mmref.models.roi_heads.negatives import Batch
 from mmref.models.roi_heads.visual import LocationEncoder, RelationEncoder, SubjectEncoder
 from mmref.models.text.base import EncodedText
 from mmref.structures.records import Record
 from mmref.utils.errors import MMRefError
-from mmref.utils.words import MODULES
 
 _ELEMENTS: tuple[Elements, ...] = ("parts", "single", "objects")
 _PAIRS_AT_ONCE = 256  # Eq. 5 holds 0.1 MB for each pair of a region and an expression.
