@@ -6,8 +6,7 @@ import signal
 import pytest
 
 from mmref import MMRefError
-from mmref.utils import files
-from mmref.utils.files import staged
+from mmref.utils.files import remove_drafts, staged
 from tests.processes import Job
 
 
@@ -34,7 +33,7 @@ def write_folder(path, name):
         (draft / name).touch()
 
 
-def killed_at_call(number, path, can_exchange):
+def killed_at_call(number, path):
     """Dies just after that many calls that move or remove anything."""
     calls = itertools.count(1)
 
@@ -48,32 +47,22 @@ def killed_at_call(number, path, can_exchange):
         return call
 
     os.rename, os.unlink = dying(os.rename), dying(os.unlink)
-    files._exchange = dying(files._exchange) if can_exchange else lambda *paths: False
     write_folder(path, "new")
 
 
 @pytest.mark.parametrize(
-    ("can_exchange", "number", "visible"),
+    ("number", "visible"),
     [
-        (True, 1, {"model": "new"}),
-        (True, 2, {"model": "new"}),
-        (False, 1, {"model.previous": "old"}),
-        (False, 2, {"model": "new", "model.previous": "old"}),
-        (False, 3, {"model": "new"}),
+        (1, {"model.previous": "old"}),
+        (2, {"model": "new", "model.previous": "old"}),
+        (3, {"model": "new"}),
     ],
 )
-def test_a_kill_never_loses_or_hides_a_folder(tmp_path, can_exchange, number, visible):
+def test_a_kill_never_loses_or_hides_a_folder(tmp_path, number, visible):
     (tmp_path / "model").mkdir()
     (tmp_path / "model/old").touch()
-    Job(killed_at_call, number, tmp_path / "model", can_exchange).wait(-signal.SIGKILL)
+    Job(killed_at_call, number, tmp_path / "model").wait(-signal.SIGKILL)
     assert len(list(tmp_path.glob(".partial-*"))) == 1
-    write_folder(tmp_path / "other", "file")
+    remove_drafts(tmp_path)
     found = {x.parent.name.partition("-")[0]: x.name for x in tmp_path.glob("*/*")}
-    assert found == {**visible, "other": "file"}
-
-
-def test_a_draft_that_is_being_written_is_left_alone(tmp_path):
-    with staged(tmp_path / "slow") as draft:
-        draft.write_text("whole")
-        Job(write_folder, tmp_path / "quick", "file").wait()
-    assert (tmp_path / "slow").read_text() == "whole"
+    assert found == visible
