@@ -11,17 +11,7 @@ from mmref.serve.limits import MAX_TEXT_BYTES, MB
 from mmref.serve.schemas import SentFile
 from mmref.utils.errors import MMRefError
 
-_TEXT_NAMES = ("text", "expression", "sentence", "phrase", "prompt", "query", "queries", "q")
-_NAMES = {
-    **{name + plural: "text" for name in _TEXT_NAMES for plural in ("", "s")},
-    **dict.fromkeys(("image", "img", "file", "picture", "url", "path"), "photo"),
-    **dict.fromkeys(("image_url", "image_path", "photo_url", "photo_path"), "photo"),
-    "image_id": "photo_id",
-    "id": "photo_id",
-    "topk": "top_k",
-    "minscore": "min_score",
-}
-_OPTIONS = ("photo_id", "top_k", "min_score", "heat", "preview")
+_TEXT_NAMES = ("text", "texts", "expression", "expressions", "query", "prompt")
 
 Pairs = list[tuple[str, Any]]
 
@@ -61,27 +51,25 @@ async def _from_body(request: Request) -> Pairs:
     kind = request.headers.get("content-type", "").partition(";")[0].strip().lower()
     if kind == "multipart/form-data":
         async with request.form() as form:
-            return _from_form([await _read_part(*part) for part in form.multi_items()])
+            return _from_form([_read_part(*part) for part in form.multi_items()])
     body = await request.body()
-    # curl calls any body a form unless told otherwise, so the content has to decide.
-    if kind == "application/json" or body.startswith(b"{"):
+    if kind == "application/json":
         entries = parse_json(as_text(body))
         if not isinstance(entries, dict):
             raise MMRefError('The JSON must be an object, as in {"photo_id": ..., "text": ...}.')
         return [(_usual_name(name), value) for name, value in entries.items()]
+    # `curl --data-binary @PHOTO` calls a photo a form, so the content has to decide.
     if kind == "application/x-www-form-urlencoded" and b"=" in body[:50] and b"\0" not in body:
         return _from_form(parse_qsl(as_text(body), keep_blank_values=True))
     return [("photo", SentFile("", body))] if body else []
 
 
-async def _read_part(name: str, part: UploadFile | str) -> tuple[str, Any]:
+def _read_part(name: str, part: UploadFile | str) -> tuple[str, Any]:
     if isinstance(part, str):
         return name, part
     # `await part.read()` would use many threads, and glibc keeps what each of them has freed.
     content = part.file.read()
-    if _usual_name(name) not in ("text", *_OPTIONS):
-        return "photo", SentFile(part.filename or "", content) if part.filename or content else None
-    return name, as_text(content)  # `requests` sends all that is in `files=` as files.
+    return "photo", SentFile(part.filename or "", content) if part.filename or content else None
 
 
 def _from_form(pairs: Pairs) -> Pairs:
@@ -90,8 +78,7 @@ def _from_form(pairs: Pairs) -> Pairs:
 
 
 def _usual_name(name: str) -> str:
-    name = name.lower().replace("-", "_").removesuffix("[]")
-    return _NAMES.get(name, name)
+    return "text" if name in _TEXT_NAMES else name
 
 
 def _expressions(value: str) -> list:
