@@ -11,7 +11,7 @@ from mmref.utils.errors import MMRefError
 from mmref.utils.files import StrPath, staged
 from mmref.utils.sandbox import is_excess, run_in_sandbox
 
-_NAME = re.compile(r"epoch_(\d+)(?:_step_(\d+))?\.pth")
+_NAME = re.compile(r"(?:epoch|iter)_(\d+)(?:_step_(\d+))?\.pth")
 _GROWTH = 6  # Tensors take their size on disk, but MMEngine's logs are copied several times.
 
 
@@ -51,9 +51,12 @@ def list_checkpoints(folder: StrPath) -> list[Path]:
     """Newest first. The order is in the names, so it survives copying the folder."""
     progress = {
         path: [int(number) for number in match.groups("0")]
-        for path in Path(folder).glob("epoch_*.pth")
+        for path in Path(folder).glob("*.pth")
         if (match := _NAME.fullmatch(path.name))
     }
+    if len({path.name.partition("_")[0] for path in progress}) > 1:
+        # The run changed its checkpoint hook, and names in epochs and steps cannot be compared.
+        progress = {path: [path.stat().st_mtime_ns] for path in progress}
     return sorted(progress, key=progress.__getitem__, reverse=True)
 
 
@@ -84,11 +87,9 @@ def read_checkpoint(path: Path, shown_as: str | None = None) -> dict:
             ) from error
         cause = f": {error}" if is_excess(error) else ", cut short, or not a checkpoint"
         raise MMRefError(f"{name} is damaged{cause}.") from error
-    checkpoint = (
-        content
-        if isinstance(content, dict) and "state_dict" in content
-        else {"state_dict": content}
-    )
+    checkpoint = content if isinstance(content, dict) else {}
+    if "state_dict" not in checkpoint:  # Swin's and DeiT's authors keep theirs under "model".
+        checkpoint = {"state_dict": checkpoint.get("model", content)}
     weights = checkpoint["state_dict"]
     if not (isinstance(weights, dict) and weights and all(map(_is_weight, weights.items()))):
         raise MMRefError(f"{name} holds no model weights.")

@@ -12,6 +12,7 @@ from mmengine.logging import print_log
 from mmengine.registry import DefaultScope
 from torch import Tensor, nn
 
+import mmref.checkpoint.remote  # noqa: F401  # Some parts load weights as they are built.
 from mmref.checkpoint.allow_list import allowed_config, allowed_data
 from mmref.checkpoint.centernet import convert_centernet, is_centernet
 from mmref.checkpoint.checkpoints import list_checkpoints, read_checkpoint
@@ -25,9 +26,8 @@ from mmref.checkpoint.description import (
 )
 from mmref.checkpoint.inheritance import inherit_learned
 from mmref.checkpoint.memory_limit import MemoryLimit
-from mmref.checkpoint.remote import safe_loader
 from mmref.checkpoint.weights import load_exactly
-from mmref.config.loading import building
+from mmref.utils.building import building
 from mmref.utils.errors import MMRefError
 from mmref.utils.files import StrPath, staged
 from mmref.utils.nested import Json, nested_dicts
@@ -88,7 +88,7 @@ def stored_config(description: dict, has_other_data: bool = False) -> Config:
 
 
 def build_model(config: dict) -> Any:
-    with DefaultScope.overwrite_default_scope("mmdet"), building("model"), safe_loader():
+    with DefaultScope.overwrite_default_scope("mmdet"), building("model"):
         return MODELS.build(ConfigDict(config))
 
 

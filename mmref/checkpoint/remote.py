@@ -1,16 +1,18 @@
-"""Starting weights that are named by address. MMEngine's own loader would run what they name."""
+"""Starting weights, named by path or address, and read as weights only.
+
+Importing this replaces MMEngine's checkpoint loaders, and its `Pretrained` initialiser.
+"""
 
 import hashlib
 import http.client
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from unittest import mock
 from urllib.parse import urlsplit
 
 import torch
+from mmengine.model import PretrainedInit, update_init_info
+from mmengine.registry import WEIGHT_INITIALIZERS
+from mmengine.runner import CheckpointLoader, load_state_dict
 from mmengine.runner import checkpoint as stock
-from mmengine.runner.checkpoint import load_state_dict
 from torch import nn
 
 from mmref.checkpoint.checkpoints import read_checkpoint
@@ -57,23 +59,25 @@ def local_copy(origin: str) -> str:
     return str(path)
 
 
-def _load(filename: str, *args: object, **kwargs: object) -> dict:
-    weights = read_checkpoint(Path(local_copy(str(filename))).expanduser())["state_dict"]
-    if str(filename).startswith("mmcls://"):
-        return stock._process_mmcls_checkpoint({"state_dict": weights})
-    return {"state_dict": weights}
+@CheckpointLoader.register_scheme(list(CheckpointLoader._schemes), force=True)
+def load_from_mmref(filename: str, map_location: object = None) -> dict:
+    checkpoint = read_checkpoint(Path(local_copy(filename)).expanduser())
+    is_classifier = filename.startswith("mmcls://")
+    return stock._process_mmcls_checkpoint(checkpoint) if is_classifier else checkpoint
 
 
-def _put_in(module: nn.Module, weights: dict, *args: object, **kwargs: object) -> None:
-    require_fitting(module, weights, "the `Pretrained` checkpoint")
-    load_state_dict(module, weights, *args, **kwargs)  # It lists the rest that do not fit.
+@WEIGHT_INITIALIZERS.register_module("Pretrained", force=True)
+class CheckedPretrainedInit(PretrainedInit):
+    """MMEngine's own only warns when none of the weights fit."""
 
-
-@contextmanager
-def safe_loader() -> Iterator[None]:
-    """Within this, `Pretrained` and MMEngine's other ways to a checkpoint give weights only."""
-    with (
-        mock.patch.object(stock.CheckpointLoader, "load_checkpoint", _load),
-        mock.patch.object(stock, "load_state_dict", _put_in),
-    ):
-        yield
+    def __call__(self, module: nn.Module) -> None:
+        prefix = f"{self.prefix.removesuffix('.')}." if self.prefix else "module."
+        weights = {
+            key.removeprefix(prefix): value
+            for key, value in load_from_mmref(str(self.checkpoint))["state_dict"].items()
+            if key.startswith(prefix) or not self.prefix
+        }
+        require_fitting(module, weights, self.checkpoint)
+        load_state_dict(module, weights, logger="current")  # It lists the rest that do not fit.
+        if hasattr(module, "_params_init_info"):
+            update_init_info(module, self._get_init_info())

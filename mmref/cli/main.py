@@ -10,6 +10,7 @@ import sys
 from collections.abc import Sequence
 
 from mmref import __version__
+from mmref.utils.building import is_users_bug
 from mmref.utils.errors import MMRefError, first_line
 
 # Each is a module of this package with `add_arguments(parser)` and `run(args)`. Its docstring is
@@ -26,6 +27,7 @@ COMMANDS = (
     "configs",
     "serve",
 )
+_FULL_DISK = (errno.ENOSPC, errno.EDQUOT)
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -60,6 +62,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout = io.StringIO()
         return 141
     except OSError as error:
+        # A loader's worker sends its traceback as text.
+        if error.errno not in _FULL_DISK and (is_users_bug(error) or "Traceback" in str(error)):
+            raise
         print(f"mmref: error: {_describe(error)}", file=sys.stderr)
         try:
             sys.stdout.flush()
@@ -71,5 +76,5 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _describe(error: OSError) -> str:
     cause = f"{error.strerror}." if error.strerror else first_line(error)
     place = f"Cannot use {error.filename}: " if error.filename else ""
-    is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+    is_full = error.errno in _FULL_DISK
     return place + cause + (" Free some space, or write to another disk." if is_full else "")

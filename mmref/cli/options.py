@@ -4,6 +4,7 @@ import argparse
 import importlib.util
 from pathlib import Path
 
+from mmref.utils.building import is_users_bug
 from mmref.utils.errors import MMRefError
 
 
@@ -84,6 +85,8 @@ def import_plugins(names: list[str]) -> None:
         try:
             importlib.import_module(name)
         except ModuleNotFoundError as error:
+            if is_users_bug(error):
+                raise
             raise MMRefError(f"Cannot import the plug-in {name!r}: {error}.") from error
 
 

@@ -3,7 +3,6 @@
 import difflib
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from mmengine.config import Config, ConfigDict
@@ -11,7 +10,8 @@ from mmengine.config import Config, ConfigDict
 from mmref.config.bundled import CONFIG_ROOT, bundled_configs
 from mmref.config.overrides import check_override
 from mmref.config.stock_bert import replace_stock_bert
-from mmref.utils.errors import MMRefError, first_line
+from mmref.utils.building import is_users_bug
+from mmref.utils.errors import MMRefError
 from mmref.utils.nested import nested_dicts
 
 LOADERS = ("train_dataloader", "val_dataloader", "test_dataloader")
@@ -39,7 +39,9 @@ def load_config(name: str) -> Config:
         allow_imports_from(path.resolve().parent, Path.cwd())
     try:
         config = Config.fromfile(path)
-    except Exception as error:  # It is the user's own code, and can raise anything.
+    except Exception as error:  # MMEngine refuses a config with any kind of error.
+        if is_users_bug(error):
+            raise
         raise MMRefError(f"Cannot read the config {path}: {error}") from error
     if "model" not in config:
         raise MMRefError(f"The config {path} defines no `model`.")
@@ -52,17 +54,6 @@ def config_files(path: Path) -> Iterator[Path]:
         yield path
         for base in Config._get_base_files(str(path)):
             yield from config_files(path.parent / base)
-
-
-@contextmanager
-def building(part: str) -> Iterator[None]:
-    """Within this, an unknown type or a wrong argument is a mistake in the config."""
-    try:
-        yield
-    except MMRefError:
-        raise
-    except Exception as error:  # Other libraries refuse an argument with any kind of error.
-        raise MMRefError(f"The config's {part} does not build: {first_line(error)}") from error
 
 
 def override(config: Config, overrides: dict) -> None:

@@ -8,7 +8,6 @@ from typing import Any
 from mmdet.registry import DATASETS
 from mmengine.logging import print_log
 
-from mmref.config.loading import building
 from mmref.datasets.dataset import MissingSplitError, RecordDataset
 from mmref.datasets.identity import DIGEST_LENGTH, photo_digests, text_digest
 from mmref.datasets.readers.raw import is_held_out
@@ -16,6 +15,7 @@ from mmref.datasets.selection import select
 from mmref.datasets.sources import open_sources
 from mmref.datasets.validation import PhotoCheck
 from mmref.structures.records import Record
+from mmref.utils.building import building
 from mmref.utils.errors import MMRefError
 from mmref.utils.nested import Json
 

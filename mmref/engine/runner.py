@@ -38,11 +38,11 @@ from mmref.checkpoint.model_folder import (
     finish_work_dir,
     read_model,
 )
-from mmref.checkpoint.remote import local_copy, safe_loader
+from mmref.checkpoint.remote import local_copy
 from mmref.checkpoint.weights import load_exactly, start_from
 from mmref.config.bundled import bundled_configs
 from mmref.config.data_values import learn_from, learners
-from mmref.config.loading import building, complete_loaders
+from mmref.config.loading import complete_loaders
 from mmref.datasets.dataset import MissingSplitError, records_of
 from mmref.datasets.loader.data_loader import SignalProofLoader
 from mmref.datasets.training_photos import TrainingPhotos
@@ -55,6 +55,7 @@ from mmref.engine.optim.amp import wrapper_for
 from mmref.engine.optim.schedule import in_steps
 from mmref.engine.stock_scripts import mend_command_line
 from mmref.engine.work_dir import claimed
+from mmref.utils.building import building
 from mmref.utils.errors import MMRefError
 from mmref.utils.files import staged
 from mmref.utils.nested import Json, nested_dicts
@@ -269,12 +270,10 @@ class GroundingRunner(Runner):
     def _init_model_weights(self) -> None:
         if self.resumed:
             return
-        with safe_loader():
-            if self.start:
-                is_whole = start_from(self.bare_model, self.start.weights, self.start.source)
-                self.is_fine_tuning = is_whole
-            else:
-                self.bare_model.init_weights()
+        if self.start:
+            self.is_fine_tuning = start_from(self.bare_model, self.start.weights, self.start.source)
+        else:
+            self.bare_model.init_weights()
         share_first(self.bare_model.state_dict().values())
         self._has_loaded, self.start = True, None
 

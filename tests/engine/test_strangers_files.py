@@ -19,7 +19,6 @@ from mmref import MMRefError
 from mmref.checkpoint.allow_list import allowed_config, trust_sources_of
 from mmref.checkpoint.description import locate, read_description
 from mmref.checkpoint.model_folder import build_model, read_model
-from mmref.checkpoint.remote import safe_loader
 from mmref.config.loading import load_config
 from tests.processes import Job, script
 from tests.stored.samples import NEWEST, PHOTO
@@ -227,7 +226,6 @@ def test_those_weights_reach_the_trunk_and_the_last_stage(served, tmp_path):
     zoo = {"detectron2/resnet50_caffe": f"{served}/resnet.pth"}
     (tmp_path / "served/open_mmlab.json").write_text(json.dumps(zoo))
     model = build_model(config)
-    with safe_loader():
-        model.init_weights()
+    model.init_weights()
     assert (model.detector.backbone.conv1.weight == 1).all()
     assert (model.detector.roi_head.shared_head.layer4[0].bn1.bias == 1).all()
