@@ -135,7 +135,7 @@ class GroundingRunner(Runner):
         earlier = (self.start.description.get("model") if self.start else None) or {}
         self.model_config = inherit_learned(model, earlier)
         is_complete = earlier and (self.resumed or self._load_from)
-        if not is_complete and any(learners(model)):
+        if not is_complete and any(learners(self.model_config)):
             self.console.is_quiet = False
             self._train_dataloader = self.build_dataloader(self._train_dataloader, self.seed)
             self.console.is_quiet = True

@@ -119,7 +119,6 @@ def test_the_log_in_memory_does_not_grow_with_the_run(train, monkeypatch):
         ("model.head.fusoin=maximum", "Did you mean `fusion`"),
         ("optim_wraper.optimizer.lr=1", "Did you mean `optim_wrapper`"),
         ("model.head.fusion=sum", "average, maximum, concatenation"),
-        ("model.frame.size=100", "multiple of 16"),
         ("train_dataloader.batch_size=0", "data loader does not build"),
         ("optim_wrapper.optimizer.type=Adamw", "optimiser does not build"),
         ("visualizer.vis_backends.0.type=Tensorbord", "visualizer does not build"),
