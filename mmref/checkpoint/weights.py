@@ -60,7 +60,7 @@ def require_fitting(model: nn.Module, weights: Weights, source: Path | str) -> W
 
 
 def start_from(model: BaseModule, weights: Weights, source: Path) -> bool:
-    """Stored weights where they fit, its own start elsewhere. True if all its parameters fit."""
+    """Stored weights where they fit, its own start elsewhere. True if it answers as they did."""
     weights = _with_defaults(model, weights)
     if hasattr(model, "adopt"):  # It may hold the stored model as one of its parts.
         weights = model.adopt(weights, source)
@@ -80,7 +80,8 @@ def start_from(model: BaseModule, weights: Weights, source: Path) -> bool:
     for what, keys in (("Skipped, as they do not fit", weights), ("Started afresh", state)):
         if left := [key for key in keys if key not in fitting]:
             print_log(f"{what}: {', '.join(left)}", "current")
-    return all(key in fitting for key, _ in model.named_parameters() if key in state)
+    new = [key for key, _ in model.named_parameters() if key in state and key not in fitting]
+    return all(key.startswith(getattr(model, "silent_parts", ())) for key in new)
 
 
 def _start_new_rows(table: nn.Embedding, known: int) -> None:

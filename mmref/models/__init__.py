@@ -21,6 +21,7 @@ from mmref.models.grounders.two_stage import TwoStageGrounder
 from mmref.models.necks.dla import DLANeck
 from mmref.models.rerank.correlation_stage import CorrelationStage
 from mmref.models.rerank.detector_stage import DetectorStage
+from mmref.models.rerank.evidence import EvidenceSource
 from mmref.models.rerank.head import RerankHead
 from mmref.models.rerank.owl_stage import OwlStage
 from mmref.models.rerank.owl_text import OwlTextEncoder
@@ -41,6 +42,7 @@ __all__ = [
     "DLANeck",
     "DetectorStage",
     "EncodedText",
+    "EvidenceSource",
     "Features",
     "FrozenTimmTrunk",
     "Grounder",

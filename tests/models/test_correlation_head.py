@@ -125,3 +125,9 @@ def test_only_peaks_inside_the_photo_are_answers():
     peaks = head.peaks(photo, scores.view(1, -1)).view(HEIGHT, WIDTH)
     assert peaks.isfinite().nonzero().tolist() == [[1, 0], [2, 4]]
     assert peaks[peaks.isfinite()].tolist() == [-6, 3]
+
+
+def test_centernets_radius_is_larger_than_mmdetections():
+    cells, sizes = torch.tensor([[20, 20]]), torch.tensor([[80.0, 40.0]])
+    sides = [(gaussian_maps(cells, sizes, 41, 41, x) > 0).sum().sqrt() for x in (None, 0.3)]
+    assert [(side - 1) / 2 for side in sides] == [14, 11]

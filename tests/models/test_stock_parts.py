@@ -41,7 +41,7 @@ BACKBONES = {
     "ResNeXt": _GROUPED,
     "ResNeSt": _GROUPED,
     "Res2Net": _SLIM,
-    "DetectoRS_ResNet": {**_SLIM, "conv_cfg": {"type": "ConvAWS"}},
+    "DetectoRS_ResNet": {**_SLIM, "conv_cfg": {"type": "ConvAWS"}, "norm_eval": False},
     "DetectoRS_ResNeXt": _GROUPED,
     "RegNet": {"arch": "regnetx_400mf"},
     "HRNet": {"extra": _STAGES},
@@ -102,6 +102,7 @@ def check_rccf(size, **parts):
     config = {**load_config("rccf_tiny_scenes").model, "frame": {"size": size}, **parts}
     torch.manual_seed(0)
     model = build_model(allowed_config(json.loads(json.dumps(config))))
+    model.init_weights()
     canvases = list(torch.randint(256, (2, size, size, 3), dtype=torch.uint8))
     inputs = canvases, torch.tensor([[0.0, 0, size, size]] * 2)
     text = model.encode_texts(torch.tensor([[1]]), torch.tensor([[True]]))

@@ -40,17 +40,27 @@ def five_numbers(box, origin, frame):
     return torch.tensor([*corners, (box[2] - box[0]) * (box[3] - box[1]) / (width * height)])
 
 
-def plain_elements(head, crops, deep, boxes, labels, k):
-    def scaled(vector, layer):
-        return vector / vector.norm() * layer.scale
+def scaled(vector, layer):
+    return vector / vector.norm().clamp(min=1e-6) * layer.scale
 
+
+def rectified(vector, norm):
+    standard = (vector - norm.running_mean) / (norm.running_var + norm.eps).sqrt()
+    return (standard * norm.weight + norm.bias).clamp(min=0)
+
+
+def plain_elements(head, crops, deep, boxes, labels, k):
     def offsets(j):
         return five_numbers(boxes[j], centre(boxes[k]), boxes[k]).asinh()
 
     subject = []
     for before, after in zip(crops[k], deep[k], strict=True):
         both = [scaled(before, head.subject.crop_scale), scaled(after, head.subject.deep_scale)]
-        subject.append(torch.cat([both[1], head.subject.attribute(torch.cat(both))]))
+        attribute = head.subject.attribute(torch.cat(both))
+        if head.location.released:
+            attribute = rectified(attribute, head.subject.attribute_norm)
+            attribute = scaled(attribute, head.subject.attribute_scale)
+        subject.append(torch.cat([both[1], attribute]))
     others = [j for j in range(len(boxes)) if j != k]
     others.sort(key=lambda j: math.dist(centre(boxes[j]), centre(boxes[k])))
     alike = [j for j in others if labels[j] == labels[k]]
@@ -65,10 +75,15 @@ def plain_elements(head, crops, deep, boxes, labels, k):
         + head.relation.offset(offsets(j))
         for j in (unlike + alike)[:5]
     ]
-    return subject, [head.location.project(torch.cat(numbers))], relation
+    guide = None
+    if head.location.released:
+        place = scaled((numbers[0] + 2) / 4, head.location.place_scale)
+        numbers = [place, scaled(torch.cat(numbers[1:]).sinh(), head.location.offset_scale)]
+        guide = torch.cat(numbers)
+    return subject, [head.location.project(torch.cat(numbers))], relation, guide
 
 
-def plain_module(name, module, elements, words, attention):
+def plain_module(name, module, elements, words, attention, guide):
     if not elements:
         return 0
     phrase = weighted(attention, words)
@@ -80,14 +95,17 @@ def plain_module(name, module, elements, words, attention):
 
     if module.language_guided:
         w1 = torch.cat([module.key.weight, module.query.weight], 1)
-        hidden = [(w1 @ torch.cat([v, phrase]) + module.query.bias).tanh() for v in elements]  # 5
+        asked = phrase if guide is None else scaled(phrase, module.phrase_scale)
+        hidden = [(w1 @ torch.cat([v, asked]) + module.query.bias).tanh() for v in elements]  # 5
         logits = [module.scorer.weight[0] @ h for h in hidden]
         weights = [1 + logits[0]] if name == "location" else softmax(logits)  # Eq. 6
         score = mlp(weighted(weights, elements))  # Eq. 7
     else:
         score = max(map(mlp, elements)) if name == "relation" else mlp(mean)
     if module.visual_guided:
-        visual = module.to_words(mean)
+        visual = module.to_words(guide if name == "location" and guide is not None else mean)
+        if guide is not None:
+            visual = rectified(visual, module.guide_norm)
         similarity = [cosine(visual, word) for word in words]  # Eq. 1
         weights = softmax([a * s for a, s in zip(attention, similarity, strict=True)])
         score = score + cosine(visual, weighted(weights, words))  # Eq. 3, 4 and 10
@@ -99,7 +117,9 @@ def plain_score(model, views, text):
     omega, total = softmax(head.language.module_scorer(encoded.sentence[0])), 0
     for m, name in enumerate(MODULES):
         attention = softmax([head.language.word_scorer.weight[m] @ h for h in encoded.states[0]])
-        score = plain_module(name, head.guidance[name], views[m], encoded.words[0], attention)
+        score = plain_module(
+            name, head.guidance[name], views[m], encoded.words[0], attention, views[3]
+        )
         total = total + omega[m] * score  # Eq. 9
     return total
 
@@ -113,11 +133,14 @@ def plain_score(model, views, text):
         ("mutatt_r101_refcoco", 13),
     ],
 )
+@pytest.mark.parametrize("released", [False, True])
 @torch.no_grad()
-def test_scores_match_plain_loops(config, count):
+def test_scores_match_plain_loops(config, count, released):
     switches = bundled(config).model.head
     keys = switches.keys() & {"visual_guided", "language_guided"}
-    model = small_model(**{f"head__{key}": switches[key] for key in keys})
+    model = small_model(
+        head__released_norms=released, **{f"head__{key}": switches[key] for key in keys}
+    )
     for parameter in model.head.parameters():
         parameter += 0.2 * torch.randn_like(parameter)
     crops, deep = torch.randn(count, 4, 64), torch.randn(count, 4, 128)

@@ -1,5 +1,7 @@
 """What a dense head is taught about an object's centre: RCCF's Sec. 3.3 and Eq. 1."""
 
+from collections.abc import Sequence
+
 import torch
 import torch.nn.functional as F
 from mmdet.models.utils import gaussian_radius
@@ -17,9 +19,23 @@ def centre_cells(boxes: Tensor, height: int, width: int) -> tuple[Tensor, Tensor
     return cells.long(), centres - cells
 
 
-def gaussian_maps(cells: Tensor, sizes: Tensor, height: int, width: int, overlap: float) -> Tensor:
-    """(Q, H * W) targets, as MMDetection's `gen_gaussian_target` draws them one at a time."""
-    radii = [int(gaussian_radius(size, overlap)) for size in sizes.tolist()]
+def centernet_radius(size: Sequence[float], overlap: float = 0.7) -> float:
+    """The least of CenterNet's three roots, which its code does not divide by their first term."""
+    width, height = size
+    b = overlap * (width + height)
+    return (b**2 + 4 * overlap * (1 - overlap) * width * height) ** 0.5 - b
+
+
+def gaussian_maps(
+    cells: Tensor, sizes: Tensor, height: int, width: int, overlap: float | None
+) -> Tensor:
+    """(Q, H * W) targets, as MMDetection's `gen_gaussian_target` draws them one at a time.
+
+    With no `overlap`, their radius is CenterNet's own.
+    """
+    radii = [
+        int(gaussian_radius(x, overlap) if overlap else centernet_radius(x)) for x in sizes.tolist()
+    ]
     radius = sizes.new_tensor(radii)[:, None]
     sigma = (2 * radius + 1) / 6
 

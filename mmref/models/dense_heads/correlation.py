@@ -55,7 +55,7 @@ class CorrelationHead(nn.Module):
         kernel_size: Side of the language filters (row 3).
         shared_kernel: Whether one filter serves every level (row 4).
         language_guided: Whether size and offset come from the correlation maps (row 6).
-        gaussian_overlap: Sets the targets' radius; 0.3 here is close to CenterNet's 0.7.
+        gaussian_overlap: Sets the targets' radius by MMDetection's formula. None takes CenterNet's.
     """
 
     def __init__(
@@ -69,7 +69,7 @@ class CorrelationHead(nn.Module):
         kernel_size: int = 1,
         shared_kernel: bool = False,
         language_guided: bool = False,
-        gaussian_overlap: float = 0.3,
+        gaussian_overlap: float | None = 0.3,
         size_weight: float = 0.1,
         offset_weight: float = 1.0,
     ) -> None:

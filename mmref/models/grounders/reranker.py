@@ -16,10 +16,13 @@ from torch import Tensor, nn
 
 from mmref.models.base import Features, Grounder, concatenate, windows_of
 from mmref.models.boxes import overlaps, target_boxes
-from mmref.models.rerank.losses import absent_rows, choice_losses, pool_loss
+from mmref.models.rerank.evidence import EvidenceSources
+from mmref.models.rerank.losses import absent_rows, choice_losses, proposal_loss
 from mmref.models.rerank.stage import NO_OBJECT, Stage
 from mmref.structures.records import Record
 from mmref.structures.thresholds import HIT_IOU
+from mmref.utils.tokenizers import JointTokenizer
+from mmref.utils.words import Tokenizer
 
 _FEWEST_TO_SPARE_FROM = 100
 _LEAST_WITH_CONTEXT = 0.05
@@ -32,12 +35,13 @@ def is_set_aside(image: str, share: float) -> bool:
 
 @MODELS.register_module()
 class Reranker(Grounder):
-    """For each expression, the head compares a shortlist of the stage's pool.
+    """For each expression, the head compares a shortlist of the stage's proposals.
 
     A score is the logit of the chance that its box is right, and may be low for every box.
 
     Args:
         stage: Config of a `Stage`.
+        evidence: Configs of further `EvidenceSource`s.
         shortlist: How many candidates the head sees: the best by objectness or by the prior.
         absent: For each photo in training, how many other photos' expressions to ask as well, out
             of those whose category it lacks. They teach the answer "not there".
@@ -49,7 +53,8 @@ class Reranker(Grounder):
             `lists_unmentioned` objects, which is learned from the data.
     """
 
-    needs_fp32 = True  # Rounding decides near ties for a place in the pool, and all boxes compete.
+    needs_fp32 = True  # Rounding decides near ties for a proposal's place, and all boxes compete.
+    silent_parts = ("evidence.",)  # A stored model that gains these still gives its answers.
     learned_fields = ("has_photos_to_spare", "lists_unmentioned")
 
     @staticmethod
@@ -73,6 +78,7 @@ class Reranker(Grounder):
         has_photos_to_spare: bool = True,
         has_every_object: bool | None = None,
         lists_unmentioned: bool = True,
+        evidence: Sequence[dict] = (),
         **base: Any,
     ) -> None:
         super().__init__(**base)
@@ -84,18 +90,27 @@ class Reranker(Grounder):
             "word_channels": self.text_encoder.word_channels,
         }
         self.head = MODELS.build({**widths, **head})
+        self.evidence = EvidenceSources(evidence, self.head.channels) if evidence else None
         if self.stage.pixel_statistics:
             self.pixel_mean, self.pixel_std = map(torch.tensor, self.stage.pixel_statistics)
         if has_every_object is None:
             has_every_object = lists_unmentioned
         self.shortlist, self.absent = shortlist, absent if has_every_object else 0
-        self.stage.has_every_object, self.can_answer = has_every_object, not self.stage.imagines
+        self.stage.has_every_object, self.can_answer = (
+            has_every_object,
+            not self.stage.uses_gt_proposals,
+        )
         self.calibration_share = calibration_share if has_photos_to_spare else 0.0
         self.calibrates_itself, self.all_calibrate = (
             self.calibration_share > 0,
             not calibration_share,
         )
         self.calibration = nn.Parameter(torch.zeros(2))  # The logarithm of a slope, and a bias.
+
+    @property
+    def tokenizer(self) -> Tokenizer:
+        others = self.evidence.tokenizers if self.evidence else []
+        return JointTokenizer([super().tokenizer, *others]) if others else super().tokenizer
 
     def image_network(self) -> list[nn.Module]:
         return self.stage.image_network()
@@ -106,36 +121,40 @@ class Reranker(Grounder):
         windows: Tensor,
         candidates: Sequence[InstanceData] | None = None,
     ) -> list[Features]:
-        return self._with_tokens(
-            self.stage.encode_photos(self.normalise(canvases), windows), windows
-        )
+        photos = self.stage.encode_photos(self.normalise(canvases), windows)
+        return list(map(self._completed, photos, canvases, windows.unbind()))
 
     def encode_samples(
         self, canvases: Sequence[Tensor], samples: Sequence[DetDataSample]
     ) -> list[Features]:
-        if self.stage.imagines:
-            photos = list(map(self.stage.imagine, samples))
+        if self.stage.uses_gt_proposals:
+            photos = list(map(self.stage.propose_from_truth, samples))
         else:
             photos = self.stage.encode_samples(canvases, samples, self.normalise)
-        return self._with_tokens(photos, windows_of(samples))
+        return list(map(self._completed, photos, canvases, windows_of(samples).unbind()))
 
-    def _with_tokens(self, photos: list[Features], windows: Tensor) -> list[Features]:
-        return [
-            photo | self.head.encode_photo(photo, window)
-            for photo, window in zip(photos, windows.unbind(), strict=True)
-        ]
+    def _completed(self, photo: Features, canvas: Tensor, window: Tensor) -> Features:
+        photo = photo | self.head.encode_photo(photo, window)
+        return photo | (self.evidence.encode_photo(canvas, photo["boxes"]) if self.evidence else {})
 
     def encode_texts(self, tokens: Tensor, mask: Tensor) -> Features:
-        text = self.text_encoder(tokens, mask)
-        return self.stage.encode_texts(text) | self.head.encode_texts(text)
+        readings = [(tokens, mask)]
+        if tokens.ndim == 3:  # A row for each tokeniser.
+            readings = list(zip(tokens.unbind(1), mask.unbind(1), strict=True))
+        text = self.text_encoder(*readings[0])
+        texts = self.stage.encode_texts(text) | self.head.encode_texts(text)
+        return texts | (self.evidence.encode_texts(readings) if self.evidence else {})
 
     def list_candidates(self, photo: Features, texts: Features) -> Features:
-        """Each expression's shortlist, as (Q, k, ...) values; `places` are rows of the pool."""
+        """Each expression's shortlist, as (Q, k, ...) values; `places` are proposals' rows."""
         prior, objectness = self.stage.prior(photo, texts), photo["objectness"]
         promise = prior.maximum(objectness).where(objectness > NO_OBJECT, NO_OBJECT)
         places = promise.topk(min(self.shortlist, objectness.shape[0])).indices
+        listed = {key: F.embedding(places, photo[key]) for key in ("tokens", "layout", "boxes")}
+        if self.evidence:
+            listed["tokens"] = listed["tokens"] + self.evidence(photo, texts, places)
         return {
-            **{key: F.embedding(places, photo[key]) for key in ("tokens", "layout", "boxes")},
+            **listed,
             "places": places,
             "prior": prior.gather(1, places),
             "evidence": self.stage.evidence(photo, texts, places),
@@ -211,7 +230,7 @@ class Reranker(Grounder):
         samples = [samples[row] for row in rows or [0]]
         losses = self.stage.loss(photos, texts, samples)
         if "fit" in photos[0]:
-            losses["loss_pool"] = pool_loss(
+            losses["loss_proposals"] = proposal_loss(
                 photos, samples, self.shortlist, self.stage.has_every_object
             )
         return {name: loss * bool(rows) for name, loss in losses.items()}

@@ -21,7 +21,7 @@ from mmref.structures.geometry import Frame
 
 @MODELS.register_module()
 class CorrelationStage(Stage):
-    """Its pool is the `pool` highest peaks of that kernel's response."""
+    """Proposes the `pool` highest peaks of that kernel's response."""
 
     def __init__(
         self,
@@ -48,9 +48,9 @@ class CorrelationStage(Stage):
         for part in self.image_network():
             maps = as_levels(part(maps))
         photos = self.head.encode_photos(self.align(maps), windows)
-        return [photo | self._pool(photo) for photo in photos]
+        return [photo | self._propose(photo) for photo in photos]
 
-    def _pool(self, photo: Features) -> Features:
+    def _propose(self, photo: Features) -> Features:
         objects = {"kernels": self.object_kernels}
         response = self.head.score(photo, objects)
         peaks = self.head.peaks(photo, response.detach())

@@ -23,18 +23,18 @@ from mmref.utils.errors import MMRefError
 _WORD_CHANNELS = 32
 _SAME_BOX_IOU = 0.6
 _MOST_CELLS_A_SIDE = 64  # Each cell's box is compared with every other.
-_SHIFT = -2.3  # Brings objectness to the range of an imagined pool's.
+_SHIFT = -2.3  # Brings objectness to the range of ground-truth proposals'.
 
 
 @MODELS.register_module()
 class DetectorStage(Stage):
-    """Its pool is the detector's best distinct boxes.
+    """Proposes the detector's `pool` best distinct boxes.
 
     Args:
         backbone: Config of a trunk whose maps all have one stride.
         weight: Of the detector's losses, beside the head's.
         names: The categories of the training data; learned from it.
-        imagines: Make the pool up from annotated boxes, to train on data that has no photos.
+        imagines: Use ground-truth proposals, to train on data that has no photos.
     """
 
     learned_fields = ("names",)
@@ -69,7 +69,7 @@ class DetectorStage(Stage):
                 f"multiple of it, up to {_MOST_CELLS_A_SIDE} times. These are "
                 f"{shapes.strides} and {frame.size}."
             )
-        self.pool, self.weight, self.imagines = min(pool, side**2), weight, imagines
+        self.pool, self.weight, self.uses_gt_proposals = min(pool, side**2), weight, imagines
         self.names = list(names)
         self.labels = {name: label for label, name in enumerate(names) if name}
         width, self.look_channels = sum(shapes.channels), shapes.channels[-1]
@@ -97,11 +97,11 @@ class DetectorStage(Stage):
         photos = unbind(self.detector(maps))
         looks = maps[:, -self.look_channels :].permute(0, 2, 3, 1).unbind()
         return [
-            photo | self._pool(photo, *rest)
+            photo | self._propose(photo, *rest)
             for photo, *rest in zip(photos, looks, pixels.unbind(), strict=True)
         ]
 
-    def _pool(self, photo: Features, looks: Tensor, pixels: Tensor) -> Features:
+    def _propose(self, photo: Features, looks: Tensor, pixels: Tensor) -> Features:
         boxes = photo["cell_boxes"].detach().clamp(0, 1)
         objectness, cells = best_distinct(
             boxes, photo["cell_worth"].detach() + _SHIFT, _SAME_BOX_IOU, self.pool
@@ -128,7 +128,7 @@ class DetectorStage(Stage):
             "colours": colours,
         }
 
-    def imagine(self, sample: DetDataSample) -> Features:
+    def propose_from_truth(self, sample: DetDataSample) -> Features:
         layout, objectness, kinds = gt_proposals(sample, self.names, self.pool)
         colours = layout.new_zeros(self.pool, BANDS, COLOUR_CHANNELS // BANDS)
         looks = layout.new_zeros(self.pool, self.look_channels)
@@ -153,7 +153,7 @@ class DetectorStage(Stage):
         self, photos: list[Features], texts: list[Features], samples: Sequence[DetDataSample]
     ) -> Features:
         totals: Features = {}
-        for photo, sample in () if self.imagines else zip(photos, samples, strict=True):
+        for photo, sample in () if self.uses_gt_proposals else zip(photos, samples, strict=True):
             objects = (sample.gt_instances.bboxes / self.size).clamp(0, 1)
             labels = [self.labels.get(name, -1) for name in sample.record.categories]
             names = objects.new_tensor(labels).long()

@@ -1,4 +1,4 @@
-"""A pool made up from annotated boxes, with the kinds of error that a detector makes.
+"""Ground-truth proposals: annotated boxes, with the kinds of error that a detector makes.
 
 Position words, ordinals and names of things can be learned from these, and far more expressions
 come with boxes than with photos at hand.

@@ -144,6 +144,7 @@ class RerankHead(nn.Module):
         counts: bool = False,
     ) -> None:
         super().__init__()
+        self.channels = channels
         self.dropout, self.word_dropout = nn.Dropout(dropout), word_dropout
         self.blur = nn.Dropout(dropout if appearance_dropout is None else appearance_dropout)
         self.see = _silent(appearance_channels, channels)
@@ -164,7 +165,7 @@ class RerankHead(nn.Module):
         self.count = CountRivals(channels, heads) if counts else None
 
     def encode_photo(self, photo: Features, window: Tensor) -> Features:
-        """The pool's `layout` (P, 4) in fractions of the photo, and `tokens` (P, C).
+        """The proposals' `layout` (P, 4) in fractions of the photo, and `tokens` (P, C).
 
         If it refines, also better `boxes`, and `fit` (P,): the logit of each being an object's.
         """

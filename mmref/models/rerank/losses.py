@@ -30,7 +30,7 @@ def choice_losses(
     return ranking, misplacement
 
 
-def pool_loss(
+def proposal_loss(
     photos: list[Features], samples: Sequence[DetDataSample], count: int, has_every_object: bool
 ) -> Tensor:
     """Every annotated object, mentioned or not, teaches those near it of the `count` best boxes."""

@@ -33,7 +33,7 @@ CLIP_MEAN, CLIP_STD = (122.771, 116.746, 104.094), (68.501, 66.632, 70.323)
 _SAME_BOX_IOU = 0.65
 _MOST_CELLS_A_SIDE = 45  # The cache keeps their numbers in fp16, which counts to 2,048.
 _SAME_WORD_COSINE = 0.994
-_POOL_FIELDS = (
+_CACHED_FIELDS = (
     *("cell_boxes", "embeddings", "gains", "cell_colours"),
     *("cells", "objectness", "kinds", "states", "colours"),
 )
@@ -69,16 +69,16 @@ class DetectionTower(Tower):
 
 @MODELS.register_module()
 class OwlStage(Stage):
-    """Its pool is the distinct boxes that best fit any of some everyday `names`.
+    """Proposes the `pool` distinct boxes that best fit any of some everyday `names`.
 
-    The pool is large enough to hold other things too, which a text then brings to its shortlist.
+    They are enough to hold other things too, which a text then brings to its shortlist.
 
     Args:
         names: By default, COCO's 80.
         forgetting: How often training hides from the head which name fits, so that it learns to
             find things that have none of these names.
-        imagines: Make the pool up from annotated boxes, to train on data that has no photos.
-        cache_gigabytes: The limit on pools kept on disk, at 0.4 MB a photo; 0 keeps none.
+        imagines: Use ground-truth proposals, to train on data that has no photos.
+        cache_gigabytes: The limit on proposals kept on disk, at 0.4 MB a photo; 0 keeps none.
     """
 
     evidence_channels = 1 + 2 * VIEWS + 4
@@ -95,7 +95,7 @@ class OwlStage(Stage):
         cache_gigabytes: float = 20.0,
     ) -> None:
         super().__init__()
-        detector = text_encoder.detector.pop()
+        detector = text_encoder.source.load()  # The two towers fit only each other.
         patch = detector.config.vision_config.patch_size
         if not frame.stretch or frame.size % patch or frame.size > _MOST_CELLS_A_SIDE * patch:
             raise MMRefError(
@@ -107,11 +107,15 @@ class OwlStage(Stage):
             DetectionTower(detector, frame.size // patch),
         )
         for tower in (self.cells, self.detections):
-            tower.freeze(is_named=text_encoder.name is not None)
+            tower.freeze(is_named=text_encoder.source.pretrained is not None)
         self.names = list(names or (name.replace("_", " ") for name in get_classes("coco")))
         self.size, self.side = frame.size, frame.size // patch
         self.pool = min(pool, self.side**2)
-        self.forgetting, self.imagines, self.cache_gigabytes = forgetting, imagines, cache_gigabytes
+        self.forgetting, self.uses_gt_proposals, self.cache_gigabytes = (
+            forgetting,
+            imagines,
+            cache_gigabytes,
+        )
         self._text_encoder = [text_encoder]  # In a list, it is not a part of this module.
         self._cache: FeatureCache | None = None
         width = text_encoder.sentence_channels
@@ -136,11 +140,11 @@ class OwlStage(Stage):
         return [self.cells]
 
     def encode_photos(self, pixels: Tensor, windows: Tensor) -> list[Features]:
-        pools = map(self._pool, self.cells(pixels).unbind(), pixels.unbind())
-        return [self._complete(pool) for pool in pools]
+        photos = map(self._propose, self.cells(pixels).unbind(), pixels.unbind())
+        return [self._complete(found) for found in photos]
 
-    def _pool(self, states: Tensor, pixels: Tensor) -> Features:
-        """What is worth caching: some of every cell, and more of the P `cells` of the pool."""
+    def _propose(self, states: Tensor, pixels: Tensor) -> Features:
+        """What is worth caching: some of every cell, and more of the P proposed `cells`."""
         boxes, embeddings, gains = self.detections(states.flatten(0, 1))
         by_name = cell_logits(embeddings @ self.name_embeddings.T, gains)
         objectness, kept = best_distinct(boxes, by_name.amax(1), _SAME_BOX_IOU, self.pool)
@@ -157,16 +161,16 @@ class OwlStage(Stage):
             "colours": colours[kept].flatten(1),
         }
 
-    def _complete(self, pool: Features) -> Features:
-        cells, kinds, embeddings = pool["cells"].long(), pool["kinds"], pool["embeddings"]
+    def _complete(self, found: Features) -> Features:
+        cells, kinds, embeddings = found["cells"].long(), found["kinds"], found["embeddings"]
         if self.training:
             kinds = kinds * (torch.rand((), device=kinds.device) >= self.forgetting)
-        layout, own = pool["cell_boxes"][cells], embeddings[cells]
-        looks = [4 * kinds, 2 * pool["colours"], 4 * (own - own.mean(0)), pool.pop("states") / 4]
+        layout, own = found["cell_boxes"][cells], embeddings[cells]
+        looks = [4 * kinds, 2 * found["colours"], 4 * (own - own.mean(0)), found.pop("states") / 4]
         insides = mean_inside(embeddings.unflatten(0, (self.side, self.side)), layout)
         return {
-            **pool,
-            **holdings(layout, pool["cell_boxes"]),
+            **found,
+            **holdings(layout, found["cell_boxes"]),
             "cells": cells,
             "kinds": kinds,
             "insides": F.normalize(insides, dim=1),
@@ -187,20 +191,20 @@ class OwlStage(Stage):
                 self.name_embeddings,
             ]
             self._cache = FeatureCache(
-                digest(weights, f"{_POOL_FIELDS} {self.pool}"), self.cache_gigabytes
+                digest(weights, f"{_CACHED_FIELDS} {self.pool}"), self.cache_gigabytes
             )
 
         def compute(canvas: Tensor) -> list[Tensor]:
             pixels = normalise([canvas])
             # Runs with --amp share the cache.
             with torch.no_grad(), torch.autocast(canvas.device.type, enabled=False):
-                pool = self._pool(self.cells(pixels)[0], pixels[0])
-            return [pool[field].float() for field in _POOL_FIELDS]
+                found = self._propose(self.cells(pixels)[0], pixels[0])
+            return [found[field].float() for field in _CACHED_FIELDS]
 
-        pools = (map(Tensor.float, self._cache.fetch([canvas], compute)) for canvas in canvases)
-        return [self._complete(dict(zip(_POOL_FIELDS, pool, strict=True))) for pool in pools]
+        photos = (map(Tensor.float, self._cache.fetch([canvas], compute)) for canvas in canvases)
+        return [self._complete(dict(zip(_CACHED_FIELDS, found, strict=True))) for found in photos]
 
-    def imagine(self, sample: DetDataSample) -> Features:
+    def propose_from_truth(self, sample: DetDataSample) -> Features:
         layout, objectness, kinds = gt_proposals(sample, self.names, self.pool)
         appearance = F.pad(4 * kinds, (0, self.appearance_channels - len(self.names)))
         boxes = layout * self.size
@@ -218,13 +222,13 @@ class OwlStage(Stage):
         }
 
     def prior(self, photo: Features, texts: Features) -> Tensor:
-        if self.imagines:
+        if self.uses_gt_proposals:
             return 0 * photo["objectness"].expand(len(texts["names"]), -1)
         likeness = photo["embeddings"][photo["cells"]] @ texts["queries"][:, 0, 0].T
         return cell_logits(likeness, photo["gains"][photo["cells"]]).T
 
     def evidence(self, photo: Features, texts: Features, shortlist: Tensor) -> Tensor:
         by_name = (photo["kinds"][shortlist] @ texts["names"].mT)[..., None]
-        if self.imagines:
+        if self.uses_gt_proposals:
             return F.pad(by_name, (0, self.evidence_channels - 1))
         return torch.cat([by_name, weigh_evidence(photo, texts, shortlist)], -1)

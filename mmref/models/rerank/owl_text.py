@@ -11,8 +11,9 @@ from mmdet.registry import MODELS
 from torch import Tensor
 
 from mmref.checkpoint import hub
-from mmref.models.layers.pretrained import from_folder, load_network
+from mmref.models.layers.pretrained import from_folder
 from mmref.models.layers.tower import Tower
+from mmref.models.rerank.owl_source import PARTS, OwlSource
 from mmref.models.text.base import EncodedText, TextEncoder
 from mmref.structures.records import Record
 from mmref.utils.subwords import Subwords
@@ -21,7 +22,6 @@ from mmref.utils.words import MAX_WORDS, Vocabulary, extend_vocabulary, pad_toke
 _MAX_TOKENS = 2 * MAX_WORDS
 _REMEMBERED_PHRASES = 1_000_000  # At 1 kB each; the three RefCOCO sets have fewer.
 _TOKENS_A_PASS = 96
-_PARTS = hub.CONFIG, hub.TOKENIZER, hub.SAFETENSORS
 
 Phrase = tuple[int, ...]
 # The empty phrase and the sentence (Q, 2, C); and each token, alone and in its pair (Q, 2, T, C).
@@ -70,7 +70,7 @@ class OwlTextEncoder(TextEncoder):
     @staticmethod
     def learn(config: dict, records: Sequence[Record]) -> dict:
         if name := config.get("pretrained"):
-            return {"revision": hub.pinned_revision(name, config.get("revision"), *_PARTS)}
+            return {"revision": hub.pinned_revision(name, config.get("revision"), *PARTS)}
         texts = (text for record in records for text in record.texts)
         return {"vocabulary": extend_vocabulary(config.get("vocabulary", ()), texts, 1)}
 
@@ -82,22 +82,18 @@ class OwlTextEncoder(TextEncoder):
         vocabulary: Sequence[str] = (),
         phrases: bool = True,
     ) -> None:
-        from transformers import CLIPTokenizer, OwlViTConfig, OwlViTForObjectDetection
+        from transformers import CLIPTokenizer
 
         super().__init__()
+        self.source, self.reads_phrases = OwlSource(pretrained, revision, architecture), phrases
+        detector = self.source.load()
         if pretrained is None:
-            detector = OwlViTForObjectDetection(OwlViTConfig(**architecture or {}))
             self.tokenizer, self.start, self.end = Vocabulary(vocabulary), 0, 0
         else:
-            folder = hub.fetch(pretrained, revision, *_PARTS)
-            detector = load_network(OwlViTForObjectDetection, folder)
-            clip = from_folder(CLIPTokenizer, folder)
+            clip = from_folder(CLIPTokenizer, self.source.folder())
             self.start, self.end = clip.bos_token_id, clip.eos_token_id
             unmarked = json.loads(clip.backend_tokenizer.to_str()) | {"post_processor": None}
             self.tokenizer = Subwords(json.dumps(unmarked), 0, _MAX_TOKENS, latin_only=True)
-        self.name, self.reads_phrases = pretrained and f"{pretrained}@{revision}", phrases
-        # The image side takes its half from here; in a list, it is not a part of this module.
-        self.detector = [detector]
         self.tower = TextTower(detector)
         self.tower.freeze(is_named=pretrained is not None)
         self.longest = detector.config.text_config.max_position_embeddings - 2

@@ -11,7 +11,7 @@ from mmref.models.base import Features, windows_of
 from mmref.models.boxes import overlaps
 from mmref.models.text.base import EncodedText
 
-NO_OBJECT = -20.0  # The objectness of a place in the pool that holds nothing.
+NO_OBJECT = -20.0  # The objectness of an empty place among the proposals.
 
 
 def best_distinct(
@@ -28,7 +28,7 @@ def best_distinct(
 
 
 class Stage(BaseModule, ABC):
-    """Keeps a pool of P candidates a photo, whatever the text, and gives each text a first guess.
+    """Proposes P boxes a photo, whatever the text, and gives each text a first guess.
 
     A stage is built with the model's `text_encoder` and `frame`. Beside any of its own, a photo's
     features are `boxes` (P, 4), `objectness` (P,) as a logit, and `appearance` (P, channels).
@@ -36,7 +36,7 @@ class Stage(BaseModule, ABC):
 
     appearance_channels: int
     evidence_channels = 1
-    imagines = False
+    uses_gt_proposals = False
     has_every_object = True  # Whether what the training data leaves unlabelled is background.
     pixel_statistics: tuple[Sequence[float], ...] = ()  # A mean and a deviation that it insists on.
 
@@ -65,8 +65,8 @@ class Stage(BaseModule, ABC):
         """A loader's batch. A frozen stage can take its features from a cache instead."""
         return self.encode_photos(normalise(canvases), windows_of(samples))
 
-    def imagine(self, sample: DetDataSample) -> Features:
-        """If it `imagines`: a pool made up from annotated boxes, in a photo's place."""
+    def propose_from_truth(self, sample: DetDataSample) -> Features:
+        """If it `uses_gt_proposals`: what it would give for a photo, from annotated boxes."""
         raise NotImplementedError
 
     def loss(

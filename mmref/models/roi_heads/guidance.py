@@ -8,12 +8,9 @@ from torch import Tensor, nn
 
 from mmref.models.base import Features
 from mmref.models.roi_heads.language import masked_softmax
+from mmref.models.roi_heads.norms import NormaliseScale, RowNorm, unit
 
 Elements = Literal["parts", "single", "objects"]
-
-
-def unit(vectors: Tensor) -> Tensor:
-    return F.normalize(vectors, dim=-1, eps=1e-6)
 
 
 class Tower(nn.Module):
@@ -53,6 +50,8 @@ class MutualAttention(nn.Module):
             object are averaged, and of several "objects" the one that fits best counts.
         visual_guided: Whether the region reweights the words (Eq. 1-4).
         language_guided: Whether the phrase reweights the elements (Eq. 5-7).
+        released: Whether to normalise as the authors' code does.
+        guide_channels: The width of a `View`'s guide, if it has one.
     """
 
     def __init__(
@@ -64,6 +63,8 @@ class MutualAttention(nn.Module):
         dropout: float,
         visual_guided: bool,
         language_guided: bool,
+        released: bool = False,
+        guide_channels: int | None = None,
     ) -> None:
         super().__init__()
         self.elements = elements
@@ -71,20 +72,24 @@ class MutualAttention(nn.Module):
         self.visual_tower = Tower(visual_channels, channels, dropout)
         self.phrase_tower = Tower(word_channels, channels, dropout)
         if visual_guided:
-            self.to_words = nn.Linear(visual_channels, word_channels)
+            self.to_words = nn.Linear(guide_channels or visual_channels, word_channels)
+            self.guide_norm = RowNorm(word_channels) if released else nn.Identity()
         if language_guided:
             # W1 of Eq. 5, cut into the element's columns and the phrase's.
             self.key = nn.Linear(visual_channels, channels, bias=False)
             self.query = nn.Linear(word_channels, channels)
+            self.phrase_scale = NormaliseScale(word_channels) if released else nn.Identity()
             self.scorer = nn.Linear(channels, 1, bias=False)
 
-    def encode_regions(self, elements: Tensor, present: Tensor) -> Features:
-        """From elements (K, N, C), and which of them exist (K, N)."""
+    def encode_regions(self, elements: Tensor, present: Tensor, guide: Tensor | None) -> Features:
+        """From the fields of a `View`."""
         shares = (present / present.sum(1, keepdim=True).clamp(min=1)).to(elements.dtype)
         mean = shares[:, None] @ elements  # Eq. 2
         regions = {"present": present}
         if self.visual_guided:
-            regions["summary"] = unit(self.to_words(mean[:, 0]))
+            regions["summary"] = unit(
+                self.guide_norm(self.to_words(mean[:, 0] if guide is None else guide))
+            )
         if self.language_guided:
             regions |= {"keys": self.key(elements), "values": self.visual_tower.begin(elements)}
         elif self.elements == "parts":
@@ -96,7 +101,7 @@ class MutualAttention(nn.Module):
     def encode_phrases(self, phrases: Tensor) -> Features:
         texts = {"embedding": self.phrase_tower(phrases)}
         if self.language_guided:
-            texts["query"] = self.query(phrases)
+            texts["query"] = self.query(self.phrase_scale(phrases))
         return texts
 
     def match_words(

@@ -13,7 +13,12 @@ from mmref.models.roi_heads.guidance import Elements, MutualAttention
 from mmref.models.roi_heads.language import MODULES, LanguageAttention
 from mmref.models.roi_heads.layout import Layout
 from mmref.models.roi_heads.negatives import Batch
-from mmref.models.roi_heads.visual import LocationEncoder, RelationEncoder, SubjectEncoder
+from mmref.models.roi_heads.visual import (
+    LOCATION_NUMBERS,
+    LocationEncoder,
+    RelationEncoder,
+    SubjectEncoder,
+)
 from mmref.models.text.base import EncodedText
 from mmref.structures.records import Record
 from mmref.utils.errors import MMRefError
@@ -48,6 +53,8 @@ class MutAttRoIHead(nn.Module):
         language_guided: The modules in which the phrase reweights the region (Eq. 5-7).
         negatives: How many wrong regions, and as many wrong expressions, each positive meets.
         same_category: How often a negative is of the target's own category.
+        released_norms: Normalise the attribute feature, the guides, the phrases and the location
+            numbers as the authors' code does.
         attribute_words, attribute_counts: Learned from the training expressions.
     """
 
@@ -77,6 +84,7 @@ class MutAttRoIHead(nn.Module):
         max_attributes: int = 50,
         attribute_words: Sequence[str] = (),
         attribute_counts: Sequence[int] = (),
+        released_norms: bool = False,
     ) -> None:
         super().__init__()
         for names in (visual_guided, language_guided):
@@ -87,18 +95,19 @@ class MutAttRoIHead(nn.Module):
                 "MutAtt needs a margin above 0, at least one negative, and same_category from 0 to "
                 f"1, not {margin}, {negatives} and {same_category}."
             )
-        self.channels, self.margin, self.attribute_weight = channels, margin, attribute_weight
+        self.margin, self.attribute_weight = margin, attribute_weight
         self.negatives, self.same_category = negatives, same_category
         self.language = LanguageAttention(state_channels, sentence_channels)
-        self.subject = SubjectEncoder(crop_channels, deep_channels, channels)
-        self.location = LocationEncoder(channels)
+        self.subject = SubjectEncoder(crop_channels, deep_channels, channels, released_norms)
+        self.location = LocationEncoder(channels, released_norms)
         self.relation = RelationEncoder(deep_channels, channels)
         self.guidance: dict[str, MutualAttention] = nn.ModuleDict()  # type: ignore[assignment]
         for name, elements in zip(MODULES, _ELEMENTS, strict=True):
             width = self.subject.out_channels if name == "subject" else channels
-            switches = name in visual_guided, name in language_guided
+            switches = name in visual_guided, name in language_guided, released_norms
+            guide = LOCATION_NUMBERS if released_norms and name == "location" else None
             self.guidance[name] = MutualAttention(
-                elements, width, word_channels, channels, dropout, *switches
+                elements, width, word_channels, channels, dropout, *switches, guide
             )
         self.attributes = None
         if attribute_words:
@@ -122,11 +131,11 @@ class MutAttRoIHead(nn.Module):
             boxes, labels, windows, owners: See `Layout`.
         """
         layout = Layout(boxes, labels, windows, owners)
-        views = self.subject(crops, deep), self.location(layout), self.relation(deep, layout)
-        regions = {"boxes": boxes}
+        subject, attributes = self.subject(crops, deep)
+        views = subject, self.location(layout), self.relation(deep, layout)
+        regions = {"boxes": boxes, "attributes": attributes}
         for (name, module), view in zip(self.guidance.items(), views, strict=True):
             regions |= _under(name, module.encode_regions(*view))
-        regions["attributes"] = views[0][0][..., -self.channels :].mean(1)
         return regions
 
     def encode_texts(self, text: EncodedText) -> Features:

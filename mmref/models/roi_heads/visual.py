@@ -1,14 +1,24 @@
-"""MAttNet's three views of a region. Each gives elements (K, N, C), and which exist (K, N)."""
+"""MAttNet's three views of a region."""
+
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from mmref.models.roi_heads.guidance import unit
 from mmref.models.roi_heads.layout import BOX_NUMBERS, NEIGHBOURS, Layout
+from mmref.models.roi_heads.norms import NormaliseScale, RowNorm
+
+LOCATION_NUMBERS = BOX_NUMBERS * (1 + NEIGHBOURS)
 
 
-def _all_present(elements: Tensor) -> tuple[Tensor, Tensor]:
-    return elements, torch.ones_like(elements[..., 0], dtype=torch.bool)
+class View(NamedTuple):
+    elements: Tensor  # (K, N, C)
+    present: Tensor  # (K, N): which of them exist.
+    guide: Tensor | None = None  # (K, C): what reweights the words, if not the elements' mean.
+
+
+def _all_present(elements: Tensor) -> View:
+    return View(elements, torch.ones_like(elements[..., 0], dtype=torch.bool))
 
 
 def _tamed(offsets: Tensor) -> Tensor:
@@ -16,41 +26,44 @@ def _tamed(offsets: Tensor) -> Tensor:
     return offsets.asinh()
 
 
-class NormaliseScale(nn.Module):
-    def __init__(self, channels: int) -> None:
-        super().__init__()
-        self.scale = nn.Parameter(torch.full((channels,), 20.0))
-
-    def forward(self, features: Tensor) -> Tensor:
-        return unit(features) * self.scale
-
-
 class SubjectEncoder(nn.Module):
     """A cell is its deep feature, then an attribute feature that is `channels` wide."""
 
-    def __init__(self, crop_channels: int, deep_channels: int, channels: int) -> None:
+    def __init__(
+        self, crop_channels: int, deep_channels: int, channels: int, released: bool
+    ) -> None:
         super().__init__()
         self.out_channels = deep_channels + channels
         self.crop_scale = NormaliseScale(crop_channels)
         self.deep_scale = NormaliseScale(deep_channels)
         self.attribute = nn.Linear(crop_channels + deep_channels, channels)
+        self.attribute_norm = RowNorm(channels) if released else nn.Identity()
+        self.attribute_scale = NormaliseScale(channels) if released else nn.Identity()
 
-    def forward(self, crops: Tensor, deep: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, crops: Tensor, deep: Tensor) -> tuple[View, Tensor]:
+        """Also each region's mean attribute feature (K, channels)."""
         crops, deep = self.crop_scale(crops), self.deep_scale(deep)
-        attributes = self.attribute(torch.cat([crops, deep], -1))
-        return _all_present(torch.cat([deep, attributes], -1))
+        attributes = self.attribute_norm(self.attribute(torch.cat([crops, deep], -1)))
+        cells = torch.cat([deep, self.attribute_scale(attributes)], -1)
+        return _all_present(cells), attributes.mean(1)
 
 
 class LocationEncoder(nn.Module):
     """The region's place in the photo, and the places of the nearest regions of its category."""
 
-    def __init__(self, channels: int) -> None:
+    def __init__(self, channels: int, released: bool) -> None:
         super().__init__()
-        self.project = nn.Linear(BOX_NUMBERS * (1 + NEIGHBOURS), channels)
+        self.released, self.project = released, nn.Linear(LOCATION_NUMBERS, channels)
+        if released:
+            self.place_scale = NormaliseScale(BOX_NUMBERS)
+            self.offset_scale = NormaliseScale(BOX_NUMBERS * NEIGHBOURS)
 
-    def forward(self, layout: Layout) -> tuple[Tensor, Tensor]:
-        place = 4 * layout.in_photo - 2  # About as spread out as the offsets.
-        numbers = torch.cat([place, _tamed(layout.nearest_alike().offsets).flatten(1)], -1)
+    def forward(self, layout: Layout) -> View:
+        place, offsets = layout.in_photo, layout.nearest_alike().offsets.flatten(1)
+        if self.released:
+            numbers = torch.cat([self.place_scale(place), self.offset_scale(offsets)], -1)
+            return _all_present(self.project(numbers)[:, None])._replace(guide=numbers)
+        numbers = torch.cat([4 * place - 2, _tamed(offsets)], -1)  # About equally spread out.
         return _all_present(self.project(numbers)[:, None])
 
 
@@ -63,7 +76,7 @@ class RelationEncoder(nn.Module):
         self.appearance = nn.Linear(deep_channels, channels)
         self.offset = nn.Linear(BOX_NUMBERS, channels, bias=False)
 
-    def forward(self, deep: Tensor, layout: Layout) -> tuple[Tensor, Tensor]:
+    def forward(self, deep: Tensor, layout: Layout) -> View:
         rows, present, offsets = layout.nearest_unlike_first()
         appearances = self.appearance(self.scale(deep.mean(1)))
-        return appearances[rows] + self.offset(_tamed(offsets)), present
+        return View(appearances[rows] + self.offset(_tamed(offsets)), present)
