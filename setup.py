@@ -8,7 +8,7 @@ VERSION = re.findall(r'__version__ = "(.+)"', (ROOT / "mmref/__init__.py").read_
 CONFIG_PACKAGES = [f"mmref.configs.{name}" for name in find_namespace_packages("configs")]
 # `make test-lowest` runs every lower bound here; constraints.txt has the usual versions.
 EXPORT = ["onnx>=1.21", "onnxscript>=0.7", "onnxruntime>=1.26"]
-OPENVINO = ["openvino>=2026.0"]
+OPENVINO = ["openvino>=2026.5"]
 SERVE = [
     "fastapi>=0.115",
     "fastapi-offline>=1.7.3",
@@ -33,11 +33,11 @@ setup(
         "mmengine==0.10.7",
         "mmcv-lite==2.1.0",
         "mmdet==3.3.0",
-        "torch>=2.11,<2.17",  # The fast path calls private operators, so each release is run first.
-        "torchvision>=0.26",
+        "torch>=2.13,<2.17",  # The fast path calls private operators, so each release is run first.
+        "torchvision>=0.28",
         "timm>=1.0.21",
         "transformers>=5.4",
-        "tokenizers>=0.22,<1",  # Version 1 has another interface.
+        "tokenizers>=0.22.1,<1",  # Version 1 has another interface.
         "huggingface_hub>=1.5",
         "opencv-python>=4.10.0.84",
         "pycocotools>=2.0.8",
