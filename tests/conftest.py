@@ -30,6 +30,7 @@ def quick_starts():
     gc.freeze()
     with unformatted():
         yield
+    gc.unfreeze()  # Or Triton reports leaks at the exit.
 
 
 @pytest.fixture(scope="session")
