@@ -44,11 +44,17 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _skip_collection() -> None:
+    """A last search of torch's objects slows the exit, but without one Triton reports leaks."""
+    if "triton" not in sys.modules:
+        gc.freeze()
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     args = build_parser().parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):  # Users' text may be wider than the terminal's.
         sys.stdout.reconfigure(errors="backslashreplace")
-    atexit.register(gc.freeze)  # Or the exit would wait for a last search of all torch's objects.
+    atexit.register(_skip_collection)
     try:
         status = args.run(args) or 0
         sys.stdout.flush()  # Its failure is then told here, and not as Python exits.

@@ -70,7 +70,7 @@ def train_on(runner: Any, records: Sequence[Record]) -> None:
     for epoch in range(runner.max_epochs):
         seeds = partial(draw_seeds, runner.seed, epoch)
         order = torch.Generator().manual_seed(*seeds(1))
-        loader = DataLoader(
+        loader: DataLoader = DataLoader(
             dataset,
             size,
             shuffle=True,

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from mmref.utils.errors import MMRefError
+from mmref.utils.opencv import import_opencv
 from mmref.utils.photo_formats import looks_like_photo
 from mmref.utils.video_containers import is_cut_short
 
@@ -51,7 +52,7 @@ def _capturing(video: Path) -> Iterator[tuple[Any, Any]]:
     os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")  # Our own message names the fault.
     os.environ.setdefault("OPENCV_LOG_LEVEL", "ERROR")
     try:
-        import cv2
+        cv2 = import_opencv()
     except ImportError as error:
         raise MMRefError("Videos need OpenCV: pip install opencv-python-headless") from error
     capture = cv2.VideoCapture(str(video.resolve()), cv2.CAP_FFMPEG)
