@@ -20,8 +20,9 @@ from mmref.apis.benchmark import processor_name
 from mmref.apis.evaluation import load_records
 from mmref.apis.reference import plain_config
 from mmref.checkpoint.model_folder import build_model
+from mmref.config.data_sets import complete_loaders
 from mmref.config.data_values import learn_from
-from mmref.config.loading import choose_data, complete_loaders, load_config
+from mmref.config.loading import choose_data, load_config
 from mmref.datasets.dataset import RecordDataset
 from mmref.datasets.loader.batches import load_batches
 from mmref.engine.devices import choose_device, has_fast_bfloat16

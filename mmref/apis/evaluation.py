@@ -15,7 +15,7 @@ from mmengine.registry import DefaultScope
 from tqdm import tqdm
 
 from mmref.apis.predictor import EncodedPhoto, Predictor, batches
-from mmref.config.loading import complete_loaders
+from mmref.config.data_sets import complete_loaders
 from mmref.datasets.detections import DetectionsFile
 from mmref.datasets.sources import open_sources
 from mmref.datasets.training_photos import TrainingPhotos

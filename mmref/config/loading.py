@@ -8,14 +8,12 @@ from pathlib import Path
 from mmengine.config import Config, ConfigDict
 
 from mmref.config.bundled import CONFIG_ROOT, bundled_configs
+from mmref.config.data_sets import all_data_sets
 from mmref.config.overrides import check_override
 from mmref.config.stock_bert import replace_stock_bert
 from mmref.utils.building import is_users_bug
 from mmref.utils.errors import MMRefError
 from mmref.utils.nested import nested_dicts
-
-LOADERS = ("train_dataloader", "val_dataloader", "test_dataloader")
-_FRAMED_STEPS = ("FitPhoto", "PlaceLayout", "ShiftAndScale")
 
 
 def find_config(name: str) -> Path:
@@ -86,9 +84,9 @@ def choose_data(
     if sets:
         config.data.pop("scheme", None)
     config.data.update(chosen)
-    for loader in filter(None, map(config.get, LOADERS)):  # Or a loader's own value would win.
+    for dataset in all_data_sets(config):  # Or a loader's own value would win.
         for key in chosen:
-            loader.dataset.pop(key, None)
+            dataset.pop(key, None)
 
 
 def drop_pretrained(config: Config) -> None:
@@ -108,12 +106,3 @@ def set_epochs(config: Config, epochs: int) -> None:
         raise MMRefError("--epochs needs a config with train_cfg.max_epochs.")
     config.schedule_epochs = config.get("schedule_epochs") or config.train_cfg.max_epochs
     config.train_cfg.max_epochs = epochs
-
-
-def complete_loaders(config: Config) -> None:
-    """Give the loaders what a config states only once: its `data`, and its model's `frame`."""
-    for loader in filter(None, map(config.get, LOADERS)):
-        loader.dataset = {**config.get("data", {}), **loader.dataset}
-        for _, step in nested_dicts(loader.dataset):
-            if step.get("type") in _FRAMED_STEPS and "frame" not in step:
-                step["frame"] = dict(config.model.frame)

@@ -1,7 +1,7 @@
 """MMEngine data sets in which one sample is one photo with all its expressions."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,6 +12,7 @@ from mmengine.logging import print_log
 
 from mmref.datasets.selection import MissingSplitError, select
 from mmref.datasets.sources import open_sources
+from mmref.datasets.transforms.pipeline import Pipeline, Steps
 from mmref.datasets.validation import PhotoCheck
 from mmref.structures.records import Record
 from mmref.utils.errors import MMRefError
@@ -19,8 +20,6 @@ from mmref.utils.files import StrPath
 from mmref.utils.garbage import collection_paused
 
 __all__ = ["ExpressionDataset", "MissingSplitError", "RecordDataset", "SkippedSampleError"]
-
-Pipeline = Sequence[dict[str, Any] | Callable[..., Any]]
 
 
 class SkippedSampleError(MMRefError):
@@ -37,15 +36,19 @@ class SkippedSampleError(MMRefError):
 class RecordDataset(BaseDataset):
     """Records, held as one byte array so that loader workers share them.
 
-    The pipeline receives `record`, `sample_idx`, and `labels`: the (N,) index of each object's
-    category in `metainfo["classes"]`. Records with no expression are left out.
+    The pipeline receives `record`, `sample_idx`, `img_path` and `gt_bboxes_labels`, which index
+    `metainfo["classes"]`. Its steps get `frame` unless they have one. Records with no
+    expression are left out.
     """
 
-    def __init__(self, records: Sequence[Record], pipeline: Pipeline = ()) -> None:
+    def __init__(
+        self, records: Sequence[Record], pipeline: Steps = (), frame: dict | None = None
+    ) -> None:
         self._unpacked = [record for record in records if record.texts]
         classes = sorted({name for record in self._unpacked for name in record.categories})
         self._labels = {name: index for index, name in enumerate(classes)}
-        super().__init__(metainfo={"classes": tuple(classes)}, pipeline=list(pipeline))
+        super().__init__(metainfo={"classes": tuple(classes)})
+        self.pipeline = Pipeline(pipeline, frame)
 
     def __getitem__(self, idx: int) -> dict[str, Any]:
         """MMEngine's own silently swaps a sample that the pipeline drops for a random other."""
@@ -60,10 +63,14 @@ class RecordDataset(BaseDataset):
     def get_data_info(self, idx: int) -> dict[str, Any]:
         info = super().get_data_info(range(len(self))[idx])
         labels = [self._labels[name] for name in info["record"].categories]
-        return {**info, "labels": np.array(labels, dtype=np.int64)}
+        return {
+            **info,
+            "img_path": info["record"].image,
+            "gt_bboxes_labels": np.array(labels, np.int64),
+        }
 
     def get_cat_ids(self, idx: int) -> list[int]:
-        return self.get_data_info(idx)["labels"].tolist()
+        return self.get_data_info(idx)["gt_bboxes_labels"].tolist()
 
     def records(self) -> Iterator[Record]:
         for index in range(len(self)):
@@ -87,6 +94,7 @@ class ExpressionDataset(RecordDataset):
         held_out_by: Further data, whose held-out photos are left out of training too.
         max_photos: Keep a seeded sample of this many photos.
         check_photos: False leaves the photos untouched, for work on boxes and texts alone.
+        frame: The model's, for the steps that place the photo on a canvas.
     """
 
     def __init__(
@@ -97,11 +105,12 @@ class ExpressionDataset(RecordDataset):
         scheme: str | None = None,
         images: StrPath | None = None,
         training: bool = False,
-        pipeline: Pipeline = (),
+        pipeline: Steps = (),
         max_photos: int | None = None,
         seed: int = 0,
         check_photos: bool = True,
         held_out_by: Sequence[StrPath] = (),
+        frame: dict | None = None,
     ) -> None:
         with collection_paused():
             selection = select(
@@ -114,7 +123,7 @@ class ExpressionDataset(RecordDataset):
                 photo_check=PhotoCheck.HEADER if check_photos else PhotoCheck.NONE,
             )
             super().__init__(
-                _merged(selection.records) if training else selection.records, pipeline
+                _merged(selection.records) if training else selection.records, pipeline, frame
             )
         self.differs_from_first_release = selection.differs_from_first_release
         for remark in selection.remarks:

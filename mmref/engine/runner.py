@@ -41,8 +41,8 @@ from mmref.checkpoint.model_folder import (
 from mmref.checkpoint.remote import local_copy
 from mmref.checkpoint.weights import load_exactly, start_from
 from mmref.config.bundled import bundled_configs
+from mmref.config.data_sets import complete_loaders
 from mmref.config.data_values import learn_from, learners
-from mmref.config.loading import complete_loaders
 from mmref.datasets.dataset import MissingSplitError, records_of
 from mmref.datasets.loader.data_loader import SignalProofLoader
 from mmref.datasets.training_photos import TrainingPhotos

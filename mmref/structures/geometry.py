@@ -1,6 +1,8 @@
 """The way from a photo to a network's input, the canvas, and back. Boxes are x1, y1, x2, y2."""
 
+import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -12,11 +14,42 @@ MAX_CANVAS_SIDE = 4096
 
 @dataclass(frozen=True)
 class Placement:
-    """Where a photo lies on a canvas. Sizes are (width, height); the window may overhang."""
+    """Where a photo lies on a canvas. Sizes are (width, height); the window may overhang.
+
+    If a pipeline has flipped, cut or turned the photo, `warp` holds the top two rows of the affine
+    matrix from the photo's pixels to shares of the window.
+    """
 
     photo_size: tuple[int, int]
     canvas_size: tuple[int, int]
     window: tuple[int, int, int, int]
+    warp: tuple[float, ...] | None = None
+
+    @classmethod
+    def following(
+        cls,
+        matrix: np.ndarray,
+        photo_size: tuple[int, int],
+        canvas_size: tuple[int, int],
+        window: tuple[int, int, int, int],
+    ) -> "Placement":
+        """The placement that takes the photo's pixels to the canvas by `matrix`."""
+        (a, b, x), (c, d, y), _ = matrix.tolist()
+        left, top, right, bottom = window
+        across = (value / (right - left) for value in (a, b, x - left))
+        warp = (*across, *(value / (bottom - top) for value in (c, d, y - top)))
+        plain = 1 / photo_size[0], 0, 0, 0, 1 / photo_size[1], 0
+        return cls(
+            photo_size, canvas_size, window, warp if math.dist(warp, plain) > 1e-12 else None
+        )
+
+    @property
+    def matrix(self) -> np.ndarray:
+        """(3, 3), from the photo's pixels to the canvas's."""
+        left, top, right, bottom = self.window
+        width, height = (1, 1) if self.warp else self.photo_size
+        placing = scaling(((right - left) / width, (bottom - top) / height), (left, top))
+        return placing @ np.reshape((*self.warp, 0, 0, 1), (3, 3)) if self.warp else placing
 
     def render(self, photo: Image.Image) -> np.ndarray:
         """The (H, W, 3) uint8 canvas: the resized photo on black."""
@@ -28,10 +61,14 @@ class Placement:
         return np.array(image)
 
     def to_canvas(self, boxes: np.ndarray) -> np.ndarray:
+        if self.warp:
+            return project(boxes, self.matrix).astype(np.float32)
         scale, shift = self._scale_and_shift()
         return (boxes * scale + shift).astype(np.float32)
 
     def to_photo(self, boxes: np.ndarray) -> np.ndarray:
+        if self.warp:
+            return project(boxes, np.linalg.inv(self.matrix))
         scale, shift = self._scale_and_shift()
         return (boxes - shift) / scale
 
@@ -42,8 +79,9 @@ class Placement:
         return np.concatenate([start, boxes[..., 2:].clip(start + 1, size)], axis=-1)
 
     def _scale_and_shift(self) -> tuple[np.ndarray, np.ndarray]:
-        start, end = np.array(self.window).reshape(2, 2)
-        return np.tile((end - start) / self.photo_size, 2), np.tile(start, 2)
+        left, top, right, bottom = self.window
+        scale = (right - left) / self.photo_size[0], (bottom - top) / self.photo_size[1]
+        return np.array(scale * 2), np.array((left, top) * 2)
 
 
 @dataclass(frozen=True)
@@ -72,6 +110,17 @@ class Frame:
         canvas = (width, height) if self.longest else (self.size, self.size)
         left, top = (canvas[0] - width) // 2, (canvas[1] - height) // 2
         return Placement(photo_size, canvas, (left, top, left + width, top + height))
+
+
+def scaling(scale: Any, shift: Any = (0, 0)) -> np.ndarray:
+    """The (3, 3) matrix that scales x and y, and then shifts them."""
+    return np.array([[scale[0], 0, shift[0]], [0, scale[1], shift[1]], [0, 0, 1]], np.float64)
+
+
+def project(boxes: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    """The boxes (..., 4) around what an affine `matrix` makes of `boxes`."""
+    corners = boxes[..., [[0, 1], [2, 1], [0, 3], [2, 3]]] @ matrix[:2, :2].T + matrix[:2, 2]
+    return np.concatenate([corners.min(-2), corners.max(-2)], -1)
 
 
 def box_iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -47,7 +47,7 @@ def test_a_sample_is_one_photo_with_labels(root):
     assert dataset.metainfo["classes"] == ("cup", "dog")
     assert len(dataset) == 3
     sample = dataset[-3]
-    assert (sample["sample_idx"], sample["labels"].tolist()) == (0, [0, 1])
+    assert (sample["sample_idx"], sample["gt_bboxes_labels"].tolist()) == (0, [0, 1])
     assert sample["record"].texts == ("left cup", "the mug")
     assert dataset.data_list == []  # Only the serialised form is kept.
 

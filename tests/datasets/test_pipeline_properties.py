@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+from mmref.datasets.transforms.sample import loaded
 from mmref.datasets.transforms.steps import FitPhoto, FlipPhoto, PackExpressions, ShiftAndScale
 from mmref.structures.records import Record
 
@@ -32,7 +33,7 @@ def test_each_expression_keeps_its_colour_and_its_side(size, frame, place, order
         photo.paste(colour, tuple(box))
     texts = [SIDES[order[target]] for target in targets]
     record = Record("x.png", boxes, ("",) * 3, tuple(texts), np.array(targets))
-    sample = {"record": record, "photo": photo, "boxes": boxes, "texts": texts, "labels": [0, 1, 2]}
+    sample = loaded({"record": record, "photo": photo, "gt_bboxes_labels": [0, 1, 2]}, size)
 
     packed = PackExpressions()(place(frame)(FlipPhoto()(sample)))
     objects, expressions = packed["data_samples"].gt_instances, packed["data_samples"].expressions

@@ -7,6 +7,7 @@ from PIL import Image
 
 from mmref import MMRefError
 from mmref.datasets.transforms.mirroring import mirror_text
+from mmref.datasets.transforms.sample import loaded
 from mmref.datasets.transforms.steps import FlipPhoto, LoadPhoto, PackExpressions, ShiftAndScale
 from mmref.models import RandomInputSize
 from mmref.structures.records import Record
@@ -22,7 +23,7 @@ def painted_sample(texts=TEXTS):
         photo.paste(colour, tuple(box.astype(int)))
     record = Record("x.png", BOXES, ("",) * 3, texts, np.array([2, 0]))
     labels = np.zeros(3, np.int64)
-    return {"record": record, "photo": photo, "boxes": BOXES, "texts": [*texts], "labels": labels}
+    return loaded({"record": record, "photo": photo, "gt_bboxes_labels": labels}, photo.size)
 
 
 @given(st.integers(0, 10**6))

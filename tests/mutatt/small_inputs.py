@@ -10,8 +10,8 @@ from PIL import Image
 import mmref.plugin  # noqa: F401
 from mmref.checkpoint.model_folder import build_model
 from mmref.config.loading import load_config, override
+from mmref.datasets.transforms.sample import loaded
 from mmref.datasets.transforms.steps import PackExpressions
-from mmref.structures.geometry import Frame
 from mmref.structures.records import Record
 
 WORDS = ["red", "blue", "cup", "left", "of", "the", "plate"]
@@ -47,16 +47,8 @@ def sample(labels, expressions, name="a.jpg", boxes=None, seed=0):
     boxes = np.float32(random_boxes(len(labels)).numpy() if boxes is None else boxes)
     texts, targets = zip(*expressions, strict=True)
     record = Record(name, boxes, tuple(map(str, labels)), texts, np.array(targets))
-    packed = PackExpressions()(
-        {
-            "record": record,
-            "photo": Image.fromarray(noise(seed)),
-            "placement": Frame(64).place((64, 64)),
-            "boxes": boxes,
-            "labels": labels,
-            "texts": list(texts),
-        }
-    )
+    start = {"record": record, "photo": Image.fromarray(noise(seed)), "gt_bboxes_labels": labels}
+    packed = PackExpressions()(loaded(start, (64, 64)))
     return packed["inputs"], packed["data_samples"]
 
 

@@ -158,14 +158,33 @@ _GROUPS = {
     """,
 }
 
-_LISTED = frozenset(word for group in _GROUPS.values() for word in group.split())
+_LISTED = {word: heading for heading, group in _GROUPS.items() for word in group.split()}
+_NOT_NOUNS = {
+    "Small words": "place",
+    "Places that a mirror keeps": "place",
+    "What they do": "place",
+    "Colours, patterns and materials": "colour",
+    "Shapes, sizes and states": "look",
+    "Clothes": "look",
+}
+
+
+def word_forms(word: str) -> set[str]:
+    """The word, and the singulars that it may be the plural of."""
+    stems = word.removesuffix("s"), word.removesuffix("es"), re.sub("ies$", "y", word)
+    return {word, *(stem for stem in stems if len(stem) > 2)}
+
+
+def group_of(word: str) -> str | None:
+    """What a listed word tells of: "place" (or relation, or pose), "colour", "look" or "noun"."""
+    headings = (_LISTED[form] for form in (word, *sorted(word_forms(word))) if form in _LISTED)
+    return next((_NOT_NOUNS.get(heading, "noun") for heading in headings), None)
 
 
 @functools.lru_cache(maxsize=2**16)
 def is_safe_word(word: str) -> bool:
-    stems = word.removesuffix("s"), word.removesuffix("es"), re.sub("ies$", "y", word)
-    forms = {word, *(stem for stem in stems if len(stem) > 2)}
-    if not forms.isdisjoint(_LISTED):
+    forms = word_forms(word)
+    if any(form in _LISTED for form in forms):
         return True
     if not (word.isascii() and word.isalpha()) or len(word) < 3 or _SIDED.fullmatch(word):
         return False

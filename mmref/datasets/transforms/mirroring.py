@@ -1,5 +1,6 @@
 """What an English expression becomes when its photo is mirrored."""
 
+import functools
 import re
 
 from mmref.datasets.transforms.mirror_words import is_safe_word
@@ -29,6 +30,7 @@ _COUNT = re.compile(r"two|three|four|five|six")
 _MISTYPED_SIDE = {"light", "bright", "leaf"}
 
 
+@functools.lru_cache(maxsize=2**14)
 def mirror_text(text: str) -> str | None:
     """The expression with its side words swapped, or None unless that is known to be true."""
     if _SIGN.search(text) or (not text.isupper() and _CAPITALS.search(text)):

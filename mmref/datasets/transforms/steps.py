@@ -1,7 +1,4 @@
-"""Steps of a data pipeline. None drops or reorders an object, so expressions keep their targets.
-
-After `LoadPhoto`, a sample has `photo` (PIL), `boxes` (N, 4) in its pixels, and `texts`.
-"""
+"""mmref's own pipeline steps. None drops or reorders an object."""
 
 from dataclasses import replace
 
@@ -13,16 +10,20 @@ from mmengine.structures import InstanceData
 from PIL import Image
 
 from mmref.datasets.transforms.mirroring import mirror_text
-from mmref.structures.geometry import Frame, Placement
+from mmref.datasets.transforms.sample import loaded, moved, pop_photo, rgb_pixels, size_of
+from mmref.datasets.transforms.truth import true_part
+from mmref.structures.geometry import Frame, Placement, scaling
 from mmref.structures.records import read_record_photo
+from mmref.utils.errors import MMRefError
 
 
 @TRANSFORMS.register_module()
 class LoadPhoto:
+    """Loads the photo as prediction does, with its boxes."""
+
     def __call__(self, sample: dict) -> dict:
-        record = sample["record"]
-        photo = read_record_photo(record)
-        return {**sample, "photo": photo, "boxes": record.boxes, "texts": list(record.texts)}
+        photo = read_record_photo(sample["record"])
+        return {**loaded(sample, photo.size), "photo": photo}
 
 
 @TRANSFORMS.register_module()
@@ -33,29 +34,41 @@ class FlipPhoto:
         self.probability = probability
 
     def __call__(self, sample: dict) -> dict:
-        if np.random.random() >= self.probability:
+        width, height = size_of(sample, self)
+        if np.random.random() >= self.probability or None in map(mirror_text, sample["texts"]):
             return sample
-        texts = [mirror_text(text) for text in sample["texts"]]
-        if None in texts:
-            return sample
-        photo = sample["photo"].transpose(Image.Transpose.FLIP_LEFT_RIGHT)
-        boxes = sample["boxes"].copy()
-        boxes[:, [0, 2]] = photo.width - boxes[:, [2, 0]]
-        return {**sample, "photo": photo, "boxes": boxes, "texts": texts}
+        sample = moved(sample, scaling((-1, 1), (width, 0)), (width, height))
+        photo = pop_photo(sample).transpose(Image.Transpose.FLIP_LEFT_RIGHT)
+        boxes = sample["gt_bboxes"].copy()
+        boxes[:, [0, 2]] = width - boxes[:, [2, 0]]
+        left, top, right, bottom = sample["window"]
+        window = width - right, top, width - left, bottom
+        return {**sample, "photo": photo, "gt_bboxes": boxes, "window": window}
 
 
 @TRANSFORMS.register_module()
 class FitPhoto:
-    """Places the photo on the canvas as prediction does. The runner supplies `frame`."""
+    """Places the photo on the canvas as prediction does. `frame` is the data set's by default."""
 
     def __init__(self, frame: dict) -> None:
         self.frame = Frame(**frame)
 
     def place(self, sample: dict) -> Placement:
-        return self.frame.place(sample["photo"].size)
+        return self.frame.place(size_of(sample, self))
 
     def __call__(self, sample: dict) -> dict:
-        return {**sample, "placement": self.place(sample)}
+        placement = self.place(sample)
+        matrix = placement.matrix
+        sample = moved(sample, matrix, placement.canvas_size)
+        if "photo" in sample or "img" in sample:
+            sample["img"] = placement.render(pop_photo(sample))[..., ::-1]
+        return {
+            **sample,
+            "gt_bboxes": placement.to_canvas(sample["gt_bboxes"]),
+            "scale_factor": (matrix[0, 0], matrix[1, 1]),
+            "window": placement.window,
+            "fitted_size": placement.canvas_size,
+        }
 
 
 @TRANSFORMS.register_module()
@@ -65,12 +78,7 @@ class PlaceLayout(FitPhoto):
     def __call__(self, sample: dict) -> dict:
         record = sample["record"]
         size = record.size or tuple(record.boxes[:, 2:].max(0).round().astype(int).clip(1))
-        placed = {
-            "boxes": record.boxes,
-            "texts": list(record.texts),
-            "placement": self.frame.place(size),
-        }
-        return {**sample, **placed}
+        return super().__call__(loaded(sample, size))
 
 
 @TRANSFORMS.register_module()
@@ -82,14 +90,16 @@ class ShiftAndScale(FitPhoto):
         self.scale = scale
 
     def place(self, sample: dict) -> Placement:
-        targets = sample["boxes"][sample["record"].is_mentioned]
-        needed = np.concatenate([targets[:, :2].min(0), targets[:, 2:].max(0)])
         fitted = super().place(sample)
+        targets = sample["gt_bboxes"][sample["record"].is_mentioned[sample["gt_instances_ids"]]]
+        if not len(targets):
+            return fitted
+        needed = np.concatenate([targets[:, :2].min(0), targets[:, 2:].max(0)])
         start, end = fitted.to_canvas(needed).reshape(2, 2)
         most = float((fitted.canvas_size / np.maximum(end - start, 1)).min())
         zoom = np.random.uniform(min(self.scale[0], most), min(self.scale[1], most))
 
-        centred = self.frame.place(sample["photo"].size, zoom)
+        centred = self.frame.place(fitted.photo_size, zoom)
         corner, far_corner = np.array(centred.window).reshape(2, 2)
         start, end = centred.to_canvas(needed).reshape(2, 2) - corner
         size = far_corner - corner
@@ -102,27 +112,48 @@ class ShiftAndScale(FitPhoto):
 
 @TRANSFORMS.register_module()
 class PackExpressions:
-    """Makes the canvas and the `DetDataSample`, which holds two tables.
+    """Gives `inputs`, the (H, W, 3) uint8 RGB canvas, and a `DetDataSample` with two tables.
 
-    `gt_instances` has all annotated objects: `bboxes` on the canvas, and `labels`.
-    `expressions` has `texts` and `targets`, a (Q, N) table of the objects that each means.
+    `gt_instances` has the objects: `bboxes` on the canvas, `labels`, and `masks` if loaded.
+    `expressions` has the `texts` that are still true, and their (Q, N) `targets`. The sample's
+    `record` has the same rows as both, and its `placement` leads back to the original photo.
+    A photo that no step has fitted is fitted to `frame`; one with no true expression is skipped.
     """
 
-    def __call__(self, sample: dict) -> dict:
-        record, placement = sample["record"], sample["placement"]
+    def __init__(self, frame: dict | None = None) -> None:
+        self.fit = FitPhoto(frame) if frame else None
+
+    def __call__(self, sample: dict) -> dict | None:
+        if size_of(sample, self) != sample.get("fitted_size") and self.fit:
+            sample = self.fit(sample)
+        if len(sample["gt_bboxes"]) != len(sample["gt_instances_ids"]):
+            raise MMRefError(
+                "A step outside the data set's own pipeline changed the objects. Steps that mix "
+                "photos make expressions ambiguous: remove MultiImageMixDataset."
+            )
+        record, texts, rows = true_part(sample)
+        if not texts:
+            return None
+        placement = Placement.following(
+            sample["homography_matrix"],
+            sample["ori_shape"][::-1],
+            size_of(sample, self),
+            sample["window"],
+        )
         packed = DetDataSample(
             metainfo={"img_path": record.image, "record": record, "placement": placement}
         )
         packed.gt_instances = InstanceData(
-            bboxes=torch.from_numpy(placement.to_canvas(sample["boxes"])),
-            labels=torch.tensor(sample["labels"]),
+            bboxes=torch.from_numpy(sample["gt_bboxes"][rows]),
+            labels=torch.from_numpy(np.asarray(sample["gt_bboxes_labels"])[rows]),
         )
+        if "gt_masks" in sample:
+            packed.gt_instances.masks = sample["gt_masks"][rows]
         packed.expressions = InstanceData(
-            texts=sample["texts"], targets=torch.tensor(record.targets)
+            texts=texts, targets=torch.from_numpy(record.targets.copy())
         )
-        canvas = (
-            placement.render(sample["photo"])
-            if "photo" in sample
-            else np.zeros((0, 0, 3), np.uint8)
-        )
+        if "photo" in sample:
+            canvas = np.array(sample["photo"])
+        else:
+            canvas = rgb_pixels(sample.get("img", np.zeros((0, 0, 3), np.uint8)))
         return {"inputs": torch.from_numpy(canvas), "data_samples": packed}
