@@ -16,8 +16,14 @@ import torch
 from mmengine.evaluator import Evaluator
 
 import mmref
-from mmref.apis.evaluation import CandidateSource, candidate_source, evaluate
-from mmref.datasets.dataset import ExpressionDataset
+from mmref.apis.evaluation import (
+    CandidateSource,
+    PredictorStep,
+    candidate_source,
+    evaluate,
+)
+from mmref.datasets.dataset import ExpressionDataset, RecordDataset
+from mmref.evaluation.loop import plain_pipeline
 from mmref.evaluation.metric import GroundingMetric
 from mmref.structures.geometry import box_iou
 from mmref.structures.records import Record
@@ -93,8 +99,11 @@ def main() -> None:
         print(f"| {name} | {shares[0]:.1%} | {shares[1]:.1%} |")
     for model in args.models:
         predictor = mmref.load(model, exact=True)
+        dataset = RecordDataset(records, plain_pipeline(predictor.backend.frame))
         gt, det = (
-            evaluate(predictor, records, Evaluator(GroundingMetric()), candidates=source)
+            evaluate(
+                PredictorStep(predictor, source), dataset, records, Evaluator(GroundingMetric())
+            )
             for source in (annotated, detected)
         )
         print(f"| {model} | {gt['accuracy']:.1%} | {det['precision@0.5']:.1%} |")

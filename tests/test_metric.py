@@ -23,6 +23,8 @@ def test_every_expression_counts_and_thresholds_are_inclusive(tmp_path):
     assert metric.evaluate(2) == {
         "expressions": 5,
         "precision@0.5": 0.6,
+        "grounding/top1_mAP_50": 0.6,
+        "precision@0.5_interval": pytest.approx([0.2307, 0.8824], abs=1e-4),  # Wilson's, by scipy.
         "precision@0.75": 0.2,
         "precision@0.9": 0.0,
         "mean_iou": pytest.approx((6724 / 13276 + 0.5 + 0.75 + 0.49) / 5),

@@ -1,111 +1,162 @@
-"""Testing a model through the same predictor that users call."""
+"""Testing a model on a config's test pipeline, through the same predictor that users call."""
 
 import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
+import numpy as np
+import torch
 from mmdet.registry import DATASETS
+from mmdet.structures import DetDataSample
 from mmengine.config import Config
 from mmengine.dist import get_dist_info
 from mmengine.evaluator import Evaluator
 from mmengine.logging import print_log
 from mmengine.registry import DefaultScope
+from mmengine.structures import InstanceData
+from torch.utils.data import Subset
 from tqdm import tqdm
 
 from mmref.apis.predictor import EncodedPhoto, Predictor, batches
-from mmref.config.data_sets import complete_loaders
+from mmref.config.data_sets import complete_loaders, data_sets
+from mmref.datasets.dataset import records_of
 from mmref.datasets.detections import DetectionsFile
 from mmref.datasets.sources import open_sources
 from mmref.datasets.training_photos import TrainingPhotos
 from mmref.deploy.backend import Regions
+from mmref.evaluation.loop import ReadAhead, TestStep, plain_pipeline, run_test_loop
+from mmref.evaluation.metric import PLOTTED_PRECISION, GroundingMetric
+from mmref.structures.answers import Answer
 from mmref.structures.records import Record, read_record_photo
+from mmref.utils.building import building
+from mmref.utils.errors import MMRefError
 from mmref.utils.files import StrPath
 from mmref.utils.nested import Json
 from mmref.visualization.drawing import draw_answers, save_picture
 
 CandidateSource = Callable[[Record], Regions]
 
-_READERS = 4
-
 
 def annotated_objects(record: Record) -> Regions:
     return Regions(record.boxes, record.categories)
 
 
-def _read_ahead(predictor: Predictor, groups: Sequence[list[Record]]) -> Iterator[list]:
-    """Each group's photos on their canvases, read while the group before is in the model."""
-    with ThreadPoolExecutor(_READERS) as readers:
-        ready = None
-        for group in groups:
-            coming = readers.map(lambda record: predictor.fit(read_record_photo(record)), group)
-            if ready is not None:
-                yield list(ready)
-            ready = coming
-        if ready is not None:
-            yield list(ready)
+@dataclass
+class PredictorStep:
+    """A predictor as a `test_step`, so that exports and fast paths are tested as they are used."""
+
+    predictor: Predictor
+    candidates: CandidateSource | None = None
+
+    def __call__(self, data: dict) -> Sequence[DetDataSample]:
+        samples = data["data_samples"]
+        for sample, photo in zip(samples, self._encode(data["inputs"], samples), strict=True):
+            texts = self.predictor.encode_texts(sample.expressions.texts, allow_unknown=True)
+            found = (torch.tensor(x[:, 0]) for x in self.predictor.rank(photo, texts, 1))
+            boxes, scores, picks = found
+            sample.pred_instances = InstanceData(
+                bboxes=boxes, scores=scores, unknown_words=texts.unknown_words
+            )
+            if self.candidates is annotated_objects:
+                sample.pred_instances.picks = picks
+        return samples
+
+    def _encode(self, canvases: Sequence, samples: Sequence[DetDataSample]) -> list[EncodedPhoto]:
+        """Equal canvases are encoded once, unless each has its own candidates."""
+        fitted = [(x.numpy(), y.placement) for x, y in zip(canvases, samples, strict=True)]
+        if not all(canvas.size for canvas, _ in fitted):
+            raise MMRefError("The test pipeline loads no photo. Test with a config whose does.")
+        if self.candidates:
+            regions = [self.candidates(sample.record) for sample in samples]
+            return self.predictor.encode_fitted(fitted, regions)
+        keys = [(canvas.shape, place.window, canvas.tobytes()) for canvas, place in fitted]
+        distinct = dict(zip(keys, fitted, strict=True))
+        photos = self.predictor.encode_fitted(list(distinct.values()))
+        encoded = dict(zip(distinct, photos, strict=True))
+        return [
+            replace(encoded[key], placement=sample.placement)
+            for key, sample in zip(keys, samples, strict=True)
+        ]
 
 
-def _encode_once(
-    predictor: Predictor,
-    records: Sequence[Record],
-    batch_size: int,
-    candidates: CandidateSource | None,
-) -> Iterator[tuple[int, EncodedPhoto]]:
-    """Each record's place and its photo. Sets share photos, but each has its own candidates."""
-    places: dict[tuple, list[int]] = {}
-    for place, record in enumerate(records):
-        places.setdefault((record.image, record.size, candidates and place), []).append(place)
-    groups = list(batches([records[first] for first, *_ in places.values()], batch_size))
-    sharers = iter(places.values())
-    for group, fitted in zip(groups, _read_ahead(predictor, groups), strict=True):
-        regions = None if candidates is None else list(map(candidates, group))
-        for photo in predictor.encode_fitted(fitted, regions):
-            yield from ((place, photo) for place in next(sharers))
+def _own_batches(records: Sequence[Record], batch_size: int) -> list[list[int]]:
+    """This process's share, in batches of `batch_size` photos with all the records of each."""
+
+    def by_photo(places: Sequence[int]) -> list[list[int]]:
+        groups: dict[str, list[int]] = {}
+        for place in places:
+            groups.setdefault(records[place].image, []).append(place)
+        return list(groups.values())
+
+    rank, world_size = get_dist_info()
+    shares = np.array_split(np.concatenate(by_photo(range(len(records)))), world_size)
+    groups = by_photo(shares[rank].tolist())
+    # MMEngine needs as many results from every process, and drops the last ones again.
+    groups += [[0]] * (len(shares[0]) - len(shares[rank]))
+    return [[place for group in batch for place in group] for batch in batches(groups, batch_size)]
+
+
+def _require_every_expression(packed: Record, whole: Record) -> None:
+    if len(packed.texts) != len(whole.texts):
+        raise MMRefError(
+            f"The test pipeline kept {len(packed.texts)} of the {len(whole.texts)} expressions of "
+            f"{whole.image}, and all must be scored. Take out the step that crops or recolours it."
+        )
+
+
+def _draw(sample: DetDataSample, folder: Path) -> None:
+    record, found = sample.record, sample.pred_instances
+    answers = [
+        Answer(text, tuple(box) if score >= 0 else None, max(score, 0.0))
+        for text, box, score in zip(
+            record.texts, found.bboxes.tolist(), found.scores.tolist(), strict=True
+        )
+    ]
+    truths = record.boxes[record.first_targets]
+    picture = draw_answers(read_record_photo(record), answers, truths=truths)
+    save_picture(picture, folder / f"{sample.sample_idx:06}_{Path(record.image).stem}.jpg")
 
 
 def evaluate(
-    predictor: Predictor,
+    test_step: TestStep,
+    dataset: Any,
     records: Sequence[Record],
     evaluator: Evaluator,
     batch_size: int = 8,
-    candidates: CandidateSource | None = None,
     show_dir: Path | None = None,
 ) -> dict:
-    """The evaluator's figures, and the time taken. Several processes share the photos."""
-    rank, world_size = get_dist_info()
-    # MMEngine gathers results in turn from each process, and needs as many from every one.
-    turns = range(rank, -(-len(records) // world_size) * world_size, world_size)
-    share = [records[turn % len(records)] for turn in turns]
-    answers: dict[int, dict] = {}
-    drawing_time, started = 0.0, time.perf_counter()
-    encoded = _encode_once(predictor, share, batch_size, candidates)
-    for place, photo in tqdm(
-        encoded, "Testing", len(share), unit="photo", disable=rank > 0 or None
-    ):
-        record = share[place]
-        texts = predictor.encode_texts(record.texts, allow_unknown=True)
-        boxes, scores, picks = (part[:, 0] for part in predictor.rank(photo, texts, 1))
-        answers[place] = {"bboxes": boxes, "scores": scores, "unknown_words": texts.unknown_words}
-        if candidates is annotated_objects:
-            answers[place]["picks"] = picks
-        if show_dir and turns[place] < len(records):
-            paused = time.perf_counter()
-            picture = draw_answers(
-                read_record_photo(record),
-                predictor.ground(photo, texts),
-                truths=record.boxes[record.first_targets],
-            )
-            save_picture(picture, show_dir / f"{turns[place]:06}_{Path(record.image).stem}.jpg")
-            drawing_time += time.perf_counter() - paused
-    for place, record in enumerate(share):
-        evaluator.process([{"record": record, "pred_instances": answers.pop(place)}])
-    milliseconds = 1000 * (time.perf_counter() - started - drawing_time)
-    return {
-        **evaluator.evaluate(len(records)),
-        "ms_per_photo": milliseconds / len(share),
-        "ms_per_expression": milliseconds / sum(len(record.texts) for record in share),
+    """The evaluator's figures, and the time taken. Several processes share the photos.
+
+    Args:
+        dataset: It gives the packed sample of each of `records`.
+    """
+    loader = ReadAhead(dataset, _own_batches(records, batch_size))
+    share = [records[place] for batch in loader.batches for place in batch]
+    progress = tqdm(None, "Testing", len(share), unit="photo", disable=get_dist_info()[0] or None)
+    seconds, resumed = 0.0, time.perf_counter()
+
+    def timed_step(data: dict) -> Sequence[DetDataSample]:
+        nonlocal seconds, resumed
+        for sample in data["data_samples"]:
+            _require_every_expression(sample.record, records[sample.sample_idx])
+        samples = test_step(data)
+        seconds += time.perf_counter() - resumed
+        if show_dir:
+            for sample in samples:
+                _draw(sample, show_dir)
+        progress.update(len(samples))
+        resumed = time.perf_counter()
+        return samples
+
+    with progress:
+        figures = run_test_loop(timed_step, loader, evaluator)
+    figures.pop(PLOTTED_PRECISION, None)
+    return figures | {
+        "ms_per_photo": 1000 * seconds / len(share),
+        "ms_per_expression": 1000 * seconds / sum(len(record.texts) for record in share),
     }
 
 
@@ -116,29 +167,48 @@ def load_records(dataset: dict) -> list[Record]:
 def data_files(config: Config) -> Iterator[StrPath]:
     """The annotation files and photos of a config's test data."""
     complete_loaders(config)
-    data = config.test_dataloader.dataset
-    if data.get("type") == "ExpressionDataset" and data.get("path"):
-        for source in open_sources(data.path, *map(data.get, ("sets", "scheme", "images"))):
-            yield from source.files()
-    else:
-        yield from (value for value in data.values() if isinstance(value, str))
-        yield from (record.image for record in load_records(data))
+    for data in data_sets(config.test_dataloader.dataset):
+        if data.get("type") == "ExpressionDataset" and data.get("path"):
+            for source in open_sources(data["path"], *map(data.get, ("sets", "scheme", "images"))):
+                yield from source.files()
+        else:
+            yield from (value for value in data.values() if isinstance(value, str))
+            yield from (record.image for record in records_of(_build(data)))
 
 
-def records_to_score(config: Config, description: Json | None) -> tuple[list[Record], dict]:
-    """A config's test data less the model's training photos, and the figures that count those."""
+def _build(dataset: dict) -> Any:
+    with DefaultScope.overwrite_default_scope("mmdet"), building("test data"):
+        return DATASETS.build(dataset)
+
+
+@dataclass
+class ScoredData:
+    """A config's test data, less a model's training photos."""
+
+    dataset: Any
+    records: list[Record]
+    left_out: list[str]
+    counts: dict
+
+
+def data_to_score(config: Config, description: Json | None) -> ScoredData:
     complete_loaders(config)
-    dataset = config.test_dataloader.dataset
-    records = load_records(dataset)
+    dataset = _build(config.test_dataloader.dataset)
+    records = list(records_of(dataset))
+    split = next(data_sets(config.test_dataloader.dataset)).get("split")
     seen = TrainingPhotos() if description is None else TrainingPhotos.of(description)
-    kept, counts = seen.choose(records, dataset.get("split"), config.get("keep_training_photos"))
+    places, counts = seen.choose(records, split, config.get("keep_training_photos"))
     if not seen.is_known:
         counts["training_photos_unknown"] = True
-    return [records[place] for place in kept], counts
+    kept = [records[place] for place in places]
+    left_out = {record.image for record in records} - {record.image for record in kept}
+    subset = Subset(dataset, places)
+    subset.metainfo = dataset.metainfo
+    return ScoredData(subset, kept, sorted(left_out), counts)
 
 
 def evaluate_config(
-    predictor: Predictor,
+    model: Predictor | torch.nn.Module,
     config: Config,
     candidates: str = "det",
     show_dir: Path | None = None,
@@ -147,21 +217,32 @@ def evaluate_config(
     """`evaluate` on a config's test data.
 
     Args:
+        model: A predictor, or any model with a `test_step`.
         candidates: "gt", "det" or a detections file.
         description: The model's, so that its training photos are left out.
     """
-    records, counts = records_to_score(config, description)
-    with DefaultScope.overwrite_default_scope("mmdet"):
+    loader = config.test_dataloader
+    for dataset in data_sets(loader.dataset):
+        if isinstance(model, Predictor) and not dataset.get("pipeline"):
+            dataset["pipeline"] = plain_pipeline(model.backend.frame)
+    data = data_to_score(config, description)
+    with DefaultScope.overwrite_default_scope("mmdet"), building("test_evaluator"):
         evaluator = Evaluator(config.test_evaluator)
-    source = candidate_source(candidates, records)
-    figures = evaluate(
-        predictor, records, evaluator, config.test_dataloader.batch_size, source, show_dir
-    )
+    for metric in evaluator.metrics:
+        if isinstance(metric, GroundingMetric):
+            metric.left_out = data.left_out
+    if isinstance(model, Predictor):
+        step: TestStep = PredictorStep(model, candidate_source(candidates, data.records))
+    elif candidates == "det":
+        step = model.test_step
+    else:
+        raise MMRefError("This model has one stage, so it cannot be given candidates.")
+    figures = evaluate(step, data.dataset, data.records, evaluator, loader.batch_size, show_dir)
     if config.get("model", {}).get("saw_test_photos"):
         figures["saw_test_photos"] = True
         _warn("This model's detector was trained on the test photos, which flatters its results.")
     figures.setdefault("unusable_expressions", 0)
-    return figures | counts
+    return figures | data.counts
 
 
 def candidate_source(candidates: str, records: list[Record]) -> CandidateSource | None:

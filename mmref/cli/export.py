@@ -60,7 +60,7 @@ def _int8_data(
     args: argparse.Namespace, description: Json, calibrates: bool
 ) -> tuple["Config", list[str]]:
     """The config to score with, and the photos to calibrate on, if the network needs any."""
-    from mmref.apis.evaluation import data_files, load_records, records_to_score
+    from mmref.apis.evaluation import data_files, data_to_score, load_records
     from mmref.checkpoint.model_folder import stored_config
     from mmref.config.loading import choose_data
     from mmref.datasets.dataset import MissingSplitError
@@ -72,7 +72,7 @@ def _int8_data(
     with suppress(MissingSplitError):
         load_records({**config.data, "split": "val"})
         config.test_dataloader.dataset.split = "val"  # Even in a table that names no splits.
-    records_to_score(config, description)  # With none, it refuses before the long work.
+    data_to_score(config, description)  # With none, it refuses before the long work.
     if not calibrates:
         return config, []
     try:

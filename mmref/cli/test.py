@@ -1,12 +1,13 @@
-"""Score a model on every expression of a data set."""
+"""Score a model, or a file of answers, on every expression of a data set."""
 
 import argparse
+import itertools
 import json
 import sys
 from collections.abc import Iterator
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from mmref.cli import options
 from mmref.cli.outputs import check_outputs, model_files
@@ -17,11 +18,25 @@ from mmref.utils.nested import nested_dicts
 if TYPE_CHECKING:
     from mmengine.config import Config
 
+    from mmref.apis.loading import SavedModel
+
+_USAGE = "Give either CONFIG and CHECKPOINT, or --model MODEL, or --predictions FILE."
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("config", nargs="?", metavar="CONFIG", help="a path or a bundled name")
-    parser.add_argument("checkpoint", nargs="?", metavar="CHECKPOINT", help="weights for CONFIG")
+    parser.add_argument(
+        "checkpoint",
+        nargs="?",
+        metavar="CHECKPOINT",
+        help="weights for CONFIG, unless it is a baseline that has its own",
+    )
     options.add_model_option(parser)
+    parser.add_argument(
+        "--predictions",
+        metavar="FILE",
+        help="score another system's answers: JSON Lines with image, text, and box or objects",
+    )
     options.add_data_options(parser)
     parser.add_argument(
         "--split", nargs="+", metavar="NAME", help="default: val; 'all' is every held-out split"
@@ -51,8 +66,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_runtime_options(parser)
 
 
+def _split(args: argparse.Namespace) -> str | list[str] | None:
+    return args.split[0] if args.split and len(args.split) == 1 else args.split
+
+
 def _configure(args: argparse.Namespace, description: dict) -> "Config":
     from mmref.checkpoint.model_folder import stored_config
+    from mmref.config.data_sets import data_sets
     from mmref.config.loading import choose_data, load_config, override
 
     config = (
@@ -65,20 +85,26 @@ def _configure(args: argparse.Namespace, description: dict) -> "Config":
     choose_data(config, args.data, args.images, args.sets, args.scheme)
     override(config, options.parse_overrides(args.cfg_options))
     if args.split:
-        config.test_dataloader.dataset.split = args.split[0] if len(args.split) == 1 else args.split
+        for dataset in data_sets(config.test_dataloader.dataset):
+            dataset["split"] = _split(args)
     if args.keep_training_photos:
         config.keep_training_photos = True
     if args.batch_size:
         config.test_dataloader.batch_size = args.batch_size
-    report = args.report or (args.work_dir and str(Path(args.work_dir, "report.html")))
-    files = {
-        key: path for key, path in {"out_file": args.out, "report_file": report}.items() if path
-    }
+    files = {"out_file": args.out, "report_file": _report_file(args)}
     for _, metric in nested_dicts(config.test_evaluator):
         if metric.get("type") == "GroundingMetric":
-            metric.update(files)
+            metric.update({key: path for key, path in files.items() if path})
     _check_outputs(args, config)
     return config
+
+
+def _report_file(args: argparse.Namespace) -> str | None:
+    return args.report or (args.work_dir and str(Path(args.work_dir, "report.html")))
+
+
+def _figures_file(args: argparse.Namespace) -> Path | None:
+    return Path(args.work_dir, "test.json") if args.work_dir else None
 
 
 def _check_outputs(args: argparse.Namespace, config: "Config") -> None:
@@ -95,13 +121,15 @@ def _check_outputs(args: argparse.Namespace, config: "Config") -> None:
 
     metrics = [metric for _, metric in nested_dicts(config.test_evaluator)]
     files = [metric.get(key) for metric in metrics for key in ("out_file", "report_file")]
-    files.append(args.work_dir and Path(args.work_dir, "test.json"))
-    check_outputs(files, [args.work_dir, args.show_dir], inputs())
+    check_outputs([*files, _figures_file(args)], [args.work_dir, args.show_dir], inputs())
     if args.show_dir:  # Each picture's name starts with its number.
         protect_inputs(args.show_dir.glob(f"{'[0-9]' * 6}*_*.jpg"), inputs())
 
 
-def measure(args: argparse.Namespace) -> dict:
+def _test_model(args: argparse.Namespace) -> dict | None:
+    """The figures, on the first process only."""
+    from mmengine.dist import is_main_process
+
     import mmref.plugin  # noqa: F401
     from mmref.apis.evaluation import evaluate_config
     from mmref.apis.loading import SavedModel
@@ -109,45 +137,114 @@ def measure(args: argparse.Namespace) -> dict:
 
     options.import_plugins(args.plugin)
     join_processes(args.launcher, args.device)
-    saved = SavedModel(args.checkpoint or args.model)
-    config = _configure(args, saved.description)
+    name = args.checkpoint or args.model
+    saved = SavedModel(name) if name or not args.config else None
+    config = _configure(args, saved.description if saved else {})
+    model = _build_model(args, config, saved)
+    description = saved.description if saved else None
+    figures = evaluate_config(model, config, args.candidates, args.show_dir, description)
+    return figures if is_main_process() else None
+
+
+def _build_model(args: argparse.Namespace, config: "Config", saved: "SavedModel | None") -> Any:
+    from mmref.apis.loading import fast_predictor
+    from mmref.checkpoint.model_folder import build_model, read_model
+    from mmref.config.overrides import registered
+    from mmref.engine.devices import choose_device, set_threads
+    from mmref.structures.geometry import Frame
+
+    wanted = config.get("model") or {}
+    kind = next(iter(registered(wanted.get("type"))), None)
+    if saved is None:
+        if getattr(kind, "needs_checkpoint", True):
+            raise MMRefError(_USAGE)
+        return fast_predictor(build_model(wanted), args.device, args.exact, args.threads)
+    if getattr(kind, "fuses_early", False):
+        set_threads(args.threads)
+        return read_model(saved.source).build(wanted).to(choose_device(args.device))
     predictor = saved.predictor(args.device, args.exact, args.threads, config.get("model"))
-    return evaluate_config(predictor, config, args.candidates, args.show_dir, saved.description)
+    if "frame" in wanted and Frame(**wanted["frame"]) != predictor.backend.frame:
+        raise MMRefError(
+            f"{saved.source} takes {predictor.backend.frame}, and the config has another "
+            "model.frame. Give the config that it was exported from, or only --model."
+        )
+    return predictor
+
+
+def _test_predictions(args: argparse.Namespace) -> dict:
+    from mmref.apis.predictions import PredictionsFile
+
+    for_models = {
+        "CONFIG": args.config,
+        "--model": args.model,
+        "--cfg-options": args.cfg_options,
+        "--show-dir": args.show_dir,
+        "--candidates": args.candidates != "det",
+        "--launcher": args.launcher != "none",
+        "--keep-training-photos": args.keep_training_photos,
+    }
+    if given := [name for name, value in for_models.items() if value]:
+        raise MMRefError(f"--predictions runs no model, so leave out {' and '.join(given)}.")
+    if not args.data:
+        raise MMRefError("--predictions needs --data, the annotations to score them against.")
+    answers = PredictionsFile(args.predictions, args.data, args.sets, args.scheme, args.images)
+    inputs = itertools.chain([answers.file], *(source.files() for source in answers.sources))
+    check_outputs([args.out, _report_file(args), _figures_file(args)], [args.work_dir], inputs)
+    return answers.score(_split(args), args.out, _report_file(args))
 
 
 def format_table(figures: dict) -> str:
     """A row for each set and split, and one for all of them; shares are in per cent."""
-    from mmref.datasets.training_photos import describe_counts
+    from mmref.evaluation.scoring import INTERVAL
+
+    def percent(value: float | list[float] | None) -> str:
+        if isinstance(value, list):
+            return " to ".join(f"{100 * end:.1f}" for end in value)
+        return "-" if value is None else f"{100 * value:.2f}"
 
     rows = {**figures.get("parts", {}), "all": figures}
     keys = dict.fromkeys(key for row in rows.values() for key in row)
-    shares = [key for key in keys if key.startswith(("accuracy", "precision", "mean_iou"))]
-    cells = [["", "expressions", *shares]]
+    shares = [*sorted(x for x in keys if x.startswith(("accuracy", "precision"))), "mean_iou"]
+    cells = [["", "expressions", *("95% interval" if key == INTERVAL else key for key in shares)]]
     for name, row in rows.items():
-        percents = (f"{100 * row[key]:.2f}" if key in row else "-" for key in shares)
-        cells.append([name, f"{row['expressions']:,}", *percents])
+        cells.append([name, f"{row['expressions']:,}", *(percent(row.get(x)) for x in shares)])
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     lines = ["  ".join(map(str.rjust, row, widths)) for row in cells]
-    lines.append(
-        f"{figures['ms_per_photo']:.1f} ms a photo, {figures['ms_per_expression']:.1f} ms an "
-        f"expression. Expressions with unknown words: {figures['with_unknown_words']:,}."
-    )
     if "candidates_per_photo" in figures:
         lines.append(f"It chose among {figures['candidates_per_photo']:.1f} objects a photo.")
     if count := figures["unusable_expressions"]:
         lines.append(f"Unusable expressions, counted as misses: {count:,}.")
-    return "\n".join([*lines, *describe_counts(figures)])
+    remarks = _about_predictions if "missing_answers" in figures else _about_model
+    return "\n".join([*lines, *remarks(figures)])
+
+
+def _about_model(figures: dict) -> list[str]:
+    from mmref.datasets.training_photos import describe_counts
+
+    return [
+        f"{figures['ms_per_photo']:.1f} ms a photo, {figures['ms_per_expression']:.1f} ms an "
+        f"expression. Expressions with unknown words: {figures['with_unknown_words']:,}.",
+        *describe_counts(figures),
+    ]
+
+
+def _about_predictions(figures: dict) -> list[str]:
+    meanings = {
+        "missing_answers": "Expressions with no line in the file, counted as misses",
+        "unmatched_answers": "Lines that match no expression, which were ignored",
+        "training_photos_left_out": "Photos left out, as the file says its model trained on them",
+    }
+    return [f"{meaning}: {figures[key]:,}." for key, meaning in meanings.items() if figures[key]]
 
 
 def run(args: argparse.Namespace) -> None:
-    if (args.checkpoint and args.model) or (args.config and not (args.checkpoint or args.model)):
-        raise MMRefError("Give either CONFIG and CHECKPOINT, or --model MODEL.")
+    if args.checkpoint and args.model:
+        raise MMRefError(_USAGE)
     with redirect_stdout(sys.stderr):
-        figures = measure(args)
-    from mmengine.dist import is_main_process
-
-    if is_main_process():
-        if args.work_dir:
-            with staged(Path(args.work_dir, "test.json")) as draft:
-                draft.write_text(json.dumps(figures, indent=1))
-        print(json.dumps(figures) if args.json else format_table(figures))
+        figures = _test_predictions(args) if args.predictions else _test_model(args)
+    if figures is None:
+        return
+    if path := _figures_file(args):
+        with staged(path) as draft:
+            draft.write_text(json.dumps(figures, indent=1))
+    print(json.dumps(figures) if args.json else format_table(figures))

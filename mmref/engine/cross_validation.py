@@ -6,14 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from mmengine.dataset import pseudo_collate
-from torch.utils.data import DataLoader
+from mmengine.evaluator import Evaluator
+from torch.utils.data import BatchSampler, DataLoader
 
 from mmref.datasets.dataset import RecordDataset
 from mmref.datasets.loader.batches import draw_seeds
 from mmref.engine.loops import epoch_steps
 from mmref.evaluation.calibration import fit_calibration
-from mmref.structures.geometry import box_iou
+from mmref.evaluation.loop import ReadAhead, run_test_loop
+from mmref.evaluation.scoring import answer_ious
 from mmref.structures.records import Record
 from mmref.structures.thresholds import HIT_IOU
 
@@ -91,16 +92,20 @@ def score(runner: Any, records: Sequence[Record], variants: Sequence[Callable]) 
     model.eval().text_encoder.remembers = True
     dataset = RecordDataset(records, runner.test_pipeline())
     parts: list[list[Outcomes]] = [[] for _ in variants]
-    for data in DataLoader(dataset, 8, collate_fn=pseudo_collate):
+
+    def test_step(data: dict) -> list:
         for found, set_weights in zip(parts, variants, strict=True):
             set_weights()
             found += map(_outcomes, model.test_step(data))
+        return data["data_samples"]
+
+    loader = ReadAhead(dataset, list(BatchSampler(range(len(dataset)), 8, drop_last=False)))
+    run_test_loop(test_step, loader, Evaluator([]))
     model.train(was_training).text_encoder.remembers = False
     return list(map(Outcomes.joined, parts))
 
 
 def _outcomes(sample: Any) -> Outcomes:
     record, answers = sample.record, sample.pred_instances
-    scores = answers.scores.numpy()
-    ious = box_iou(answers.bboxes.numpy(), record.boxes[record.first_targets]) * (scores >= 0)
-    return Outcomes(np.full(len(ious), record.image), np.nan_to_num(ious), np.nan_to_num(scores))
+    ious, scores = answer_ious(record, answers), np.nan_to_num(answers.scores.numpy())
+    return Outcomes(np.full(len(ious), record.image), ious, scores)

@@ -7,7 +7,6 @@ import copy
 import itertools
 import json
 from contextlib import nullcontext
-from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -55,6 +54,7 @@ from mmref.engine.optim.amp import wrapper_for
 from mmref.engine.optim.schedule import in_steps
 from mmref.engine.stock_scripts import mend_command_line
 from mmref.engine.work_dir import claimed
+from mmref.evaluation.loop import plain_pipeline
 from mmref.utils.building import building
 from mmref.utils.errors import MMRefError
 from mmref.utils.files import staged
@@ -208,9 +208,7 @@ class GroundingRunner(Runner):
     def test_pipeline(self) -> list:
         """The steps that show a photo as prediction does."""
         loader = self.cfg.get("val_dataloader") or self.cfg.get("test_dataloader")
-        plain = [{"type": "FitPhoto", "frame": asdict(self.bare_model.frame)}]
-        steps = [{"type": "LoadPhoto"}, *plain, {"type": "PackExpressions"}]
-        return (loader and loader.dataset.get("pipeline")) or steps
+        return (loader and loader.dataset.get("pipeline")) or plain_pipeline(self.bare_model.frame)
 
     def build_train_loop(self, loop: Any) -> Any:
         if isinstance(loop, dict) and loop.get("type") == "EpochBasedTrainLoop":

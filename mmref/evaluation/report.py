@@ -65,8 +65,8 @@ _GROUPINGS: dict[str, Grouping] = {
     ),
     "Position words": ([*_WORD_KINDS, _NO_POSITION], _position_kind),
     "The model's score": (
-        ["Up to 0.2", "0.2 to 0.4", "0.4 to 0.6", "0.6 to 0.8", "Over 0.8"],
-        lambda row: bisect_left([0.2, 0.4, 0.6, 0.8], row["score"]),
+        ["Up to 0.2", "0.2 to 0.4", "0.4 to 0.6", "0.6 to 0.8", "Over 0.8", "Not given"],
+        lambda row: -1 if row["score"] is None else bisect_left([0.2, 0.4, 0.6, 0.8], row["score"]),
     ),
 }
 
@@ -96,11 +96,16 @@ def _figure(row: dict) -> str:
     marks = answer_marks(Answer(row["text"], row["box"], row["score"]), row["truth"])
     draw_boxes(resized(photo, scale), marks, scale).save(file, "JPEG", quality=85)
     source = f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
+    score = "" if row["score"] is None else f"score {row['score']:.2f}, "
     return (
         f'<figure><img src="{source}" alt="The photo, with the true box and the answer">'
-        f"<figcaption>{escape(row['text'])}<br><small>score {row['score']:.2f}, "
+        f"<figcaption>{escape(row['text'])}<br><small>{score}"
         f"IoU {row['iou']:.2f}, {escape(Path(row['image']).name)}</small></figcaption></figure>"
     )
+
+
+def _badness(row: dict) -> float:
+    return (1 if row["score"] is None else row["score"]) * (HIT_IOU - row["iou"])
 
 
 def write_report(rows: list[dict], parts: dict[str, list[dict]], path: StrPath) -> None:
@@ -112,7 +117,7 @@ def write_report(rows: list[dict], parts: dict[str, list[dict]], path: StrPath) 
             groups[names[group_of(row)]].append(row)
         tables.append(_table(title, groups))
     worst: dict[str, dict] = {}
-    for row in sorted(rows, key=lambda row: row["score"] * (row["iou"] - HIT_IOU)):
+    for row in sorted(rows, key=_badness, reverse=True):
         if row["iou"] < HIT_IOU and len(worst) < MISSES_SHOWN:
             worst.setdefault(row["image"], row)
     page = f"""<!doctype html>

@@ -6,6 +6,8 @@ import numpy as np
 
 from mmref.structures.thresholds import HIT_IOU
 
+_Z = 1.959964  # 95% of a normal distribution is within this many standard deviations.
+
 
 def calibration_error(scores: np.ndarray, hits: np.ndarray, bins: int = 10) -> float:
     """The mean gap between score and precision, over equal ranges of score."""
@@ -19,12 +21,16 @@ def precision_interval(rows: Sequence[dict], draws: int = 1000) -> tuple[float, 
     Photos are drawn, not expressions: those of one photo tend to fail together. Draws from
     very few photos hardly vary, so it is never narrower than Wilson's for the expressions.
     """
-    from scipy.stats import binomtest  # It is slow to import, and only a report needs it.
-
     photos = np.unique([row["image"] for row in rows], return_inverse=True)[1]
     hits, counts = np.bincount(photos, [row["iou"] >= HIT_IOU for row in rows]), np.bincount(photos)
     random = np.random.default_rng(0)
     samples = (random.integers(len(counts), size=len(counts)) for _ in range(draws))
     low, high = np.percentile([hits[x].sum() / counts[x].sum() for x in samples], [2.5, 97.5])
-    wilson = binomtest(int(hits.sum()), len(rows)).proportion_ci(method="wilson")
-    return float(hits.sum() / len(rows)), float(min(low, wilson.low)), float(max(high, wilson.high))
+    precision, slack = float(hits.sum() / len(rows)), _Z**2 / len(rows)
+    middle = (precision + slack / 2) / (1 + slack)
+    reach = (slack * precision * (1 - precision) + slack**2 / 4) ** 0.5 / (1 + slack)
+    return (
+        precision,
+        max(0.0, min(float(low), middle - reach)),
+        min(1.0, max(float(high), middle + reach)),
+    )

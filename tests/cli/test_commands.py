@@ -4,17 +4,25 @@ import shutil
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
+from unittest.mock import Mock
 
 import cv2
+import mmdet
 import numpy as np
 import pytest
 from mmengine.evaluator import Evaluator
 from PIL import Image
 
-from mmref.apis.evaluation import evaluate, load_records
+from mmref.apis.evaluation import PredictorStep, evaluate, load_records
+from mmref.config.loading import find_config
+from mmref.datasets.dataset import RecordDataset
+from mmref.evaluation.loop import plain_pipeline
 from mmref.evaluation.metric import GroundingMetric
 from mmref.visualization.drawing import ANSWER, TRUTH
+from tests.processes import Job, script
 
+STOCK_TOOLS = Path(mmdet.__file__).parent / ".mim/tools"
 TEXTS = ["the leftmost shape", "the shape at the top"]
 
 
@@ -74,15 +82,58 @@ def test_a_photo_that_sets_share_is_encoded_once(model, scenes, tmp_path):
     first, second = load_records({"type": "ExpressionDataset", "path": scenes, "split": "val"})[:2]
     again = replace(first, texts=first.texts[::-1], targets=first.targets[::-1], set_name="other")
     records, counts = [first, second, again], []
+    dataset = RecordDataset(records, plain_pipeline(model.backend.frame))
+    evaluator = Evaluator(GroundingMetric(out_file=tmp_path / "out.jsonl"))
     with model.backend.model.backbone.register_forward_hook(
         lambda module, inputs, output: counts.append(len(inputs[0]))
     ):
-        evaluate(model, records, Evaluator(GroundingMetric(out_file=tmp_path / "out.jsonl")))
+        evaluate(PredictorStep(model), dataset, records, evaluator, batch_size=1)
     assert sum(counts) == 2
     expected = [x for record in records for x in model.ground(record.image, record.texts)]
     rows = json_lines((tmp_path / "out.jsonl").read_text())
     assert [row["text"] for row in rows] == [x.text for x in expected]
     np.testing.assert_allclose([x["box"] for x in rows], [x.box for x in expected], atol=0.02)
+
+
+def test_the_configs_test_pipeline_is_run(run, trained, scenes, tmp_path):
+    def with_step(step):
+        config = tmp_path / "changed.py"
+        config.write_text(
+            f"_base_ = [{str(find_config('rccf_tiny_scenes'))!r}]\n"
+            f"_base_.test_dataloader.dataset.pipeline.insert(1, {step})\n"
+        )
+        return run("test", config, trained, "--data", scenes, "--split", "train", "--json")
+
+    assert "all must be scored" in with_step("dict(type='Invert', prob=1.0)").refusal()
+    blurred = json.loads(with_step("dict(type='Resize', scale=(8, 8))").out)
+    assert blurred["precision@0.5"] < 0.6  # Over 0.75 on the photos as they are.
+    assert "NoSuchStep" in with_step("dict(type='NoSuchStep')").refusal()
+
+
+def test_mmdetections_script_gives_the_same_figures(run, trained, tmp_path):
+    config = find_config("rccf_tiny_scenes")
+    checkpoint, options = trained / "epoch_60.pth", ["--cfg-options", "data.train=1", "data.val=3"]
+    ours = json.loads(run("test", config, checkpoint, "--exact", "--json", *options).out)
+    Job(
+        script, STOCK_TOOLS / "test.py", config, checkpoint, "--work-dir", tmp_path, *options
+    ).wait()
+    theirs = json.loads(next(tmp_path.glob("*/*.json")).read_text())
+    assert theirs["mean_iou"] == pytest.approx(ours["mean_iou"], abs=1e-3)
+
+
+def test_mmdetections_script_plots_the_validation_precision(trained, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "seaborn", Mock())  # It only sets the plot's style.
+    monkeypatch.setattr("matplotlib.pyplot.plot", plot := Mock())
+    log = next(trained.glob("*/vis_data/scalars.json"))
+    checks = [line for line in json_lines(log.read_text()) if "precision@0.5" in line]
+    options = ["--keys", "top1_mAP_50", "--eval-interval", checks[0]["step"], "--backend", "agg"]
+    monkeypatch.setattr(sys, "argv", [])
+    tool = STOCK_TOOLS / "analysis_tools/analyze_logs.py"
+    script(tool, "plot_curve", log, *options, "--out", tmp_path / "curve.png")
+    assert plot.call_args.args == (
+        [x["step"] for x in checks],
+        [x["precision@0.5"] for x in checks],
+    )
 
 
 def test_predict_gives_the_python_answers(run, trained, model, scene, tmp_path):

@@ -1,0 +1,155 @@
+"""Scoring another system's answers with mmref's metric and report. It imports no torch."""
+
+import itertools
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from mmref.datasets.matching import match_photos, match_predictions
+from mmref.datasets.readers.predictions import Prediction, read_predictions
+from mmref.datasets.readers.raw import CENTRED, CORNERS, SIZED, corners
+from mmref.datasets.selection import select
+from mmref.datasets.sources import Source, open_sources
+from mmref.evaluation.scoring import report_figures, score_answers
+from mmref.structures.geometry import box_iou
+from mmref.structures.records import Record
+from mmref.structures.thresholds import HIT_IOU
+from mmref.utils.errors import MMRefError
+from mmref.utils.files import StrPath
+from mmref.utils.photos import photo_size
+
+Matches = Sequence[Sequence[Prediction | None]]
+
+_FORMS = {"x1, y1, x2, y2": CORNERS, "x, y, w, h": SIZED, "cx, cy, w, h": CENTRED}
+_SCALES = (None, 1, 100, 1000)  # What a side of the photo measures; None stands for its pixels.
+_LEAST_EVIDENCE = 3
+
+
+class PredictionsFile:
+    """A file of `test --out` names its own sets and splits, which are then the default."""
+
+    def __init__(
+        self,
+        file: StrPath,
+        data: Sequence[StrPath],
+        sets: Sequence[str] | None = None,
+        scheme: str | None = None,
+        images: StrPath | None = None,
+    ) -> None:
+        self.file = Path(file).expanduser()
+        self.predictions, self.left_out = read_predictions(self.file)
+        parts = [x.part for x in self.predictions if x.part]
+        self.splits = list(dict.fromkeys(split for _, split in parts if split))
+        named = list(dict.fromkeys(name for name, _ in parts if name))
+        self.sources: list[Source] = open_sources(data, sets or named or None, scheme, images)
+
+    def score(
+        self,
+        split: str | Sequence[str] | None = None,
+        out_file: StrPath | None = None,
+        report_file: StrPath | None = None,
+    ) -> dict:
+        selection = select(self.sources, split or self.splits or None)
+        for remark in (*selection.remarks, *selection.warnings):
+            print(remark, file=sys.stderr)
+        records = [record for record in selection.records if record.texts]
+        folders = [x.images or x.annotations.file.parent for x in self.sources]
+        names = [*(x.image for x in self.predictions), *self.left_out]
+        photos = match_photos(
+            names, (x.image for x in records), [*folders, self.file.parent, Path.cwd()]
+        )
+        left_out = {photos[name] for name in self.left_out if name in photos}
+        kept = [record for record in records if record.image not in left_out]
+        matches = match_predictions(self.predictions, kept, photos)
+        answered = sum(x is not None for answers in matches for x in answers)
+        if not answered:
+            raise self._no_match(records, photos)
+        self._check_box_form(kept, matches)
+        figures = report_figures(
+            _rows(kept, matches),
+            out_file=out_file,
+            report_file=report_file,
+            left_out=sorted(left_out),
+        )
+        figures.setdefault("unusable_expressions", 0)
+        return figures | {
+            "missing_answers": sum(map(len, matches)) - answered,
+            "unmatched_answers": len(self.predictions) - answered,
+            "training_photos_left_out": len(left_out),
+        }
+
+    def _no_match(self, records: Sequence[Record], photos: dict[str, str]) -> MMRefError:
+        theirs = next((x for x in self.predictions if x.image in photos), self.predictions[0])
+        ours = next((x for x in records if x.image == photos.get(theirs.image)), records[0])
+        return MMRefError(
+            f"No answer in {self.file} matches an expression of the data. The file has "
+            f"{theirs.text!r} on {theirs.image}, and the data has {ours.texts[0]!r} on "
+            f"{ours.image}. Check --data, --set and --split."
+        )
+
+    def _check_box_form(self, records: Sequence[Record], matches: Matches) -> None:
+        """Refuse boxes that are far more often right when they are read in another form."""
+        rows = []
+        for record, answers in zip(records, matches, strict=True):
+            size, truths = (
+                record.size or photo_size(record.image),
+                record.boxes[record.first_targets],
+            )
+            pairs = zip(answers, truths, strict=True)
+            rows += [
+                (*x.objects[0].box, *y, *size) for x, y in pairs if x and x.objects and not x.part
+            ]
+        if not rows:
+            return
+        numbers, truth, sizes = np.split(np.array(rows), [4, 8], axis=1)
+        hits = {}
+        for scale, (name, form) in itertools.product(_SCALES, _FORMS.items()):
+            boxes = np.stack(corners(numbers.T, form), 1)
+            unit = f"from 0 to {scale}" if scale else "in pixels"
+            factor = np.tile(sizes, 2) / scale if scale else 1
+            readings = {
+                name: boxes,
+                name.translate(str.maketrans("xywh", "yxhw")): boxes[:, [1, 0, 3, 2]],
+            }
+            for order, reading in readings.items():
+                hits[f"{order} {unit}"] = int((box_iou(reading * factor, truth) >= HIT_IOU).sum())
+        meant, best = next(iter(hits)), max(hits, key=hits.__getitem__)
+        enough = max(_LEAST_EVIDENCE, len(rows) / 4)
+        if hits[best] - hits[meant] >= enough:
+            fault = (
+                f"seem to be {best}: {hits[best]:,} of {len(rows):,} are right when read so, and "
+                f"{hits[meant]:,} as they are"
+            )
+        elif (numbers[:, 2:] < numbers[:, :2]).any(1).sum() >= min(enough, len(rows)):
+            fault = "often end before they start, as x, y, w, h would"
+        elif 0 < numbers.max() <= 1.5:
+            fault = "seem to be fractions of the photo's sides"
+        else:
+            return
+        raise MMRefError(f"The boxes in {self.file} {fault}. Write them as {meant}.")
+
+
+def _rows(records: Sequence[Record], matches: Matches) -> list[dict]:
+    given = [x for answers in matches for x in answers if x]
+    scores = [x.objects[0].score for x in given if x.objects]
+    has_probabilities = all(score is not None and 0 <= score <= 1 for score in scores)
+    has_picks = all(x.pick is not None for x in given)
+    rows = []
+    for record, answers in zip(records, matches, strict=True):
+        firsts = [x.objects[0] if x and x.objects else None for x in answers]
+        found: dict = {
+            "bboxes": [x.box if x else (0, 0, 0, 0) for x in firsts],
+            "scores": [(x.score if has_probabilities else 1) if x else -1 for x in firsts],
+            "unknown_words": [list(x.unknown_words) if x else [] for x in answers],
+        }
+        if has_picks:
+            found["picks"] = [x.pick if x else -1 for x in answers]
+        for row, answer in itertools.zip_longest(score_answers(record, found), answers):
+            if not has_probabilities:
+                row["score"] = None
+            if answer and len(answer.objects) > 1:
+                row["objects"] = [x._asdict() for x in answer.objects]
+            rows.append(row)
+    return rows
