@@ -15,7 +15,11 @@ from mmref.testing import Contract, one_step_config
 from tests.small_owlvit import SMALL_OWLVIT
 
 DETECTORS = [name for name, path in bundled_configs().items() if path.parent.name == "detectors"]
-GROUNDERS = [name for name in bundled_configs() if name not in DETECTORS]
+GROUNDERS = [
+    name
+    for name, path in bundled_configs().items()
+    if path.parent.name not in ("detectors", "baselines")
+]
 
 
 def reduced(name, work_dir=None):
