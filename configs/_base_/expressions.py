@@ -1,6 +1,9 @@
 # Loaders of referring expressions. A sample is one photo with all its expressions.
-# The runner gives each loader `data`, and each step that places a photo the model's `frame`.
+# mmref applies `data` and `model.frame` to every loader, but keeps what a loader sets itself.
 data = dict(type="ExpressionDataset", path="data/refer", sets=["refcoco"])
+# Stock tools apply nothing, so the loaders hold this copy. The slash and the tuple keep it apart
+# from the same values where a loader sets them itself.
+loader_data = dict(type="ExpressionDataset", path="data/refer/", sets=("refcoco",))
 
 _pipeline = [dict(type="LoadPhoto"), dict(type="FitPhoto"), dict(type="PackExpressions")]
 train_dataloader = dict(
@@ -8,19 +11,19 @@ train_dataloader = dict(
     num_workers=2,
     pin_memory=True,
     sampler=dict(type="DefaultSampler", shuffle=True),
-    dataset=dict(split="train", training=True, pipeline=_pipeline),
+    dataset=dict(**loader_data, split="train", training=True, pipeline=_pipeline),
 )
 val_dataloader = dict(
     batch_size=8,
     num_workers=0,
     sampler=dict(type="DefaultSampler", shuffle=False),
-    dataset=dict(split="val", pipeline=_pipeline),
+    dataset=dict(**loader_data, split="val", pipeline=_pipeline),
 )
 test_dataloader = dict(
     batch_size=8,
     num_workers=0,
     sampler=dict(type="DefaultSampler", shuffle=False),
-    dataset=dict(split=None, pipeline=_pipeline),
+    dataset=dict(**loader_data, split=None, pipeline=_pipeline),
 )
 val_evaluator = dict(type="GroundingMetric")
 test_evaluator = dict(type="GroundingMetric")

@@ -1,4 +1,5 @@
 # MutAtt on RefCOCO+.
 _base_ = ["./mutatt_r101_refcoco.py"]
 
-data = dict(sets=["refcoco+"])
+data = loader_data = dict(sets=("refcoco+",))
+train_dataloader = val_dataloader = test_dataloader = dict(dataset=loader_data)

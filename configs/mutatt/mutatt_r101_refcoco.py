@@ -25,7 +25,8 @@ model["detector"].backbone.update(depth=101, init_cfg=_imagenet)
 model["detector"].roi_head.shared_head.update(depth=101, init_cfg=_imagenet)
 init_model = "work_dirs/faster_rcnn_r101_c4_coco"
 
-train_dataloader = dict(batch_size=15)
+train_dataloader = dict(batch_size=15, dataset=dict(frame=model["frame"]))
+val_dataloader = test_dataloader = dict(dataset=dict(frame=model["frame"]))
 auto_scale_lr = dict(enable=False, base_batch_size=15)
 optim_wrapper = dict(
     type="OptimWrapper",

@@ -28,7 +28,8 @@ model = dict(
 )
 init_model = None
 
-train_dataloader = dict(batch_size=8, num_workers=0)
+train_dataloader = dict(batch_size=8, num_workers=0, dataset=dict(frame=model["frame"]))
+val_dataloader = test_dataloader = dict(dataset=dict(frame=model["frame"]))
 auto_scale_lr = dict(base_batch_size=8)
 optim_wrapper = dict(optimizer=dict(lr=1e-3, fused=True))
 param_scheduler = [

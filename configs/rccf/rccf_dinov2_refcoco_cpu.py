@@ -17,17 +17,20 @@ model = dict(
     head=dict(hidden_channels=128, size_weight=1.0),
 )
 
-data = dict(sets=["refcoco", "refcoco+", "refcocog"])
+data = loader_data = dict(sets=("refcoco", "refcoco+", "refcocog"))
+_dataset = dict(**loader_data, frame=model["frame"])
+val_dataloader = test_dataloader = dict(dataset=_dataset)
 train_dataloader = dict(
     batch_size=8,
     num_workers=0,
     dataset=dict(
+        **_dataset,
         pipeline=[
             dict(type="LoadPhoto"),
             dict(type="FlipPhoto"),
             dict(type="ShiftAndScale", scale=(0.85, 1.3)),
             dict(type="PackExpressions"),
-        ]
+        ],
     ),
 )
 auto_scale_lr = dict(base_batch_size=8)

@@ -1,4 +1,5 @@
 # RCCF on RefCOCO+.
 _base_ = ["./rccf_dla34_refcoco.py"]
 
-data = dict(sets=["refcoco+"])
+data = loader_data = dict(sets=("refcoco+",))
+train_dataloader = val_dataloader = test_dataloader = dict(dataset=loader_data)

@@ -17,13 +17,15 @@ model = dict(
 train_dataloader = dict(
     batch_size=18,
     dataset=dict(
+        frame=model["frame"],
         pipeline=[
             dict(type="LoadPhoto"),
             dict(type="ShiftAndScale", scale=(0.6, 1.4)),
             dict(type="PackExpressions"),
-        ]
+        ],
     ),
 )
+val_dataloader = test_dataloader = dict(dataset=dict(frame=model["frame"]))
 auto_scale_lr = dict(enable=False, base_batch_size=18)
 optim_wrapper = dict(type="OptimWrapper", optimizer=dict(type="Adam", lr=5e-4))
 param_scheduler = [dict(type="MultiStepLR", milestones=[60, 70], gamma=0.1)]

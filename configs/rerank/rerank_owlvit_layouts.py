@@ -1,19 +1,14 @@
 # Teaches the head position words and names from annotated boxes alone. It reads no photo.
 # Its model is only a start for rerank_owlvit_refcoco (--init).
-_base_ = ["./rerank_owlvit_refcoco.py"]
+_base_ = ["./rerank_owlvit_refcoco.py", "../_base_/layouts.py"]
 
+_base_.merge(_base_.pop("layouts"))
 model = dict(
     text_encoder=dict(phrases=False),
     stage=dict(imagines=True, pool=12),
     head=dict(dropout=0.05, appearance_dropout=0.05, word_dropout=0.0, refines=False),
 )
-init_model = None
 
-data = dict(check_photos=False)
-train_dataloader = dict(
-    dataset=dict(pipeline=[dict(type="PlaceLayout"), dict(type="PackExpressions")])
-)
-val_dataloader = val_evaluator = val_cfg = None
 optim_wrapper = dict(optimizer=dict(lr=2e-3))
 param_scheduler = [
     dict(type="LinearLR", start_factor=0.05, end=0.03),

@@ -22,10 +22,14 @@ model = dict(
 init_model = "ready-made"
 default_hooks = dict(blend=dict(calibrates_below=100))
 
-data = dict(sets=["refcoco", "refcoco+", "refcocog"])
+data = loader_data = dict(sets=("refcoco", "refcoco+", "refcocog"))
+_dataset = dict(**loader_data, frame=model["frame"])
+val_dataloader = test_dataloader = dict(dataset=_dataset)
 _steps = ["LoadPhoto", "FlipPhoto", "FitPhoto", "PackExpressions"]
 train_dataloader = dict(
-    batch_size=8, num_workers=0, dataset=dict(pipeline=[dict(type=step) for step in _steps])
+    batch_size=8,
+    num_workers=0,
+    dataset=dict(**_dataset, pipeline=[dict(type=step) for step in _steps]),
 )
 auto_scale_lr = dict(enable=False, base_batch_size=8)
 optim_wrapper = dict(

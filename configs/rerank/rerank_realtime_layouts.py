@@ -1,19 +1,14 @@
 # Teaches the real-time model its words from annotated boxes alone. It reads no photo.
 # Its model is only a start for rerank_realtime_refcoco (--init).
-_base_ = ["./rerank_realtime_refcoco.py"]
+_base_ = ["./rerank_realtime_refcoco.py", "../_base_/layouts.py"]
 
+_base_.merge(_base_.pop("layouts"))
 model = dict(
     text_encoder=dict(dropout=0.05, min_count=5),
     stage=dict(imagines=True, pool=12),
     head=dict(dropout=0.05, appearance_dropout=0.05, word_dropout=0.0),
 )
-init_model = None
 
-data = dict(check_photos=False)
-train_dataloader = dict(
-    dataset=dict(pipeline=[dict(type="PlaceLayout"), dict(type="PackExpressions")])
-)
-val_dataloader = val_evaluator = val_cfg = None
 optim_wrapper = dict(optimizer=dict(lr=3e-3, weight_decay=0.05))
 param_scheduler = [
     dict(type="LinearLR", start_factor=0.05, end=0.03),

@@ -36,17 +36,20 @@ model = dict(
 )
 default_hooks = dict(blend=dict(calibrates_below=100))
 
-data = dict(sets=["refcoco", "refcoco+", "refcocog"])
+data = loader_data = dict(sets=("refcoco", "refcoco+", "refcocog"))
+_dataset = dict(**loader_data, frame=model["frame"])
+val_dataloader = test_dataloader = dict(dataset=_dataset)
 train_dataloader = dict(
     batch_size=8,
     num_workers=0,
     dataset=dict(
+        **_dataset,
         pipeline=[
             dict(type="LoadPhoto"),
             dict(type="FlipPhoto"),
             dict(type="ShiftAndScale", scale=(0.85, 1.35)),
             dict(type="PackExpressions"),
-        ]
+        ],
     ),
 )
 auto_scale_lr = dict(enable=False, base_batch_size=8)

@@ -9,6 +9,7 @@ from typing import Any
 
 from mmengine.config import Config, ConfigDict
 
+from mmref.utils.errors import MMRefError
 from mmref.utils.nested import nested_dicts
 
 LOADERS = ("train_dataloader", "val_dataloader", "test_dataloader")
@@ -55,10 +56,19 @@ def complete_loaders(config: Config) -> None:
         dataset.update(ConfigDict(with_frames(own, frame)))
     if data:
         config.loader_data = data
+        _check_wrappers(config)
+
+
+def _check_wrappers(config: Config) -> None:
+    for _, part in nested_dicts([config.get(name) for name in LOADERS]):
+        if part.get("type") == "MultiImageMixDataset":
+            raise MMRefError(
+                "MultiImageMixDataset mixes photos, so an expression could fit several objects. "
+                "Remove it."
+            )
         # Each part has its own categories. Only a detector needs the same numbers for them all.
-        for _, part in nested_dicts([config.get(name) for name in LOADERS]):
-            if part.get("type") == "ConcatDataset" and not config.get("detector_training"):
-                part.setdefault("ignore_keys", ["classes"])
+        if part.get("type") == "ConcatDataset" and not config.get("detector_training"):
+            part.setdefault("ignore_keys", ["classes"])
 
 
 def training_data(config: Config) -> dict | None:

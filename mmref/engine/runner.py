@@ -40,7 +40,7 @@ from mmref.checkpoint.model_folder import (
 from mmref.checkpoint.remote import local_copy
 from mmref.checkpoint.weights import load_exactly, start_from
 from mmref.config.bundled import bundled_configs
-from mmref.config.data_sets import complete_loaders
+from mmref.config.data_sets import complete_loaders, training_data
 from mmref.config.data_values import learn_from, learners
 from mmref.datasets.dataset import MissingSplitError, records_of
 from mmref.datasets.loader.data_loader import SignalProofLoader
@@ -139,7 +139,7 @@ class GroundingRunner(Runner):
             self.console.is_quiet = False
             self._train_dataloader = self.build_dataloader(self._train_dataloader, self.seed)
             self.console.is_quiet = True
-            records = list(self._train_dataloader.dataset.records())
+            records = list(records_of(self._train_dataloader.dataset))
             self.model_config = learn_from(self.model_config, records)
         stored = self.start.weights.values() if self.start else ()
         with MemoryLimit(stored, has_more=True) if earlier else nullcontext():
@@ -293,7 +293,7 @@ class GroundingRunner(Runner):
             "mmref_version": mmref.__version__,
             "model": self.model_config,
             "classes": self.train_dataloader.dataset.metainfo.get("classes", ()),
-            "data": self.cfg.get("data"),
+            "data": training_data(self.cfg),
             "training_photos": self.training_photos.packed(),
         }
         description = json.loads(json.dumps(description, default=str))

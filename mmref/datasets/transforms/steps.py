@@ -14,7 +14,6 @@ from mmref.datasets.transforms.sample import loaded, moved, pop_photo, rgb_pixel
 from mmref.datasets.transforms.truth import true_part
 from mmref.structures.geometry import Frame, Placement, scaling
 from mmref.structures.records import read_record_photo
-from mmref.utils.errors import MMRefError
 
 
 @TRANSFORMS.register_module()
@@ -126,11 +125,6 @@ class PackExpressions:
     def __call__(self, sample: dict) -> dict | None:
         if size_of(sample, self) != sample.get("fitted_size") and self.fit:
             sample = self.fit(sample)
-        if len(sample["gt_bboxes"]) != len(sample["gt_instances_ids"]):
-            raise MMRefError(
-                "A step outside the data set's own pipeline changed the objects. Steps that mix "
-                "photos make expressions ambiguous: remove MultiImageMixDataset."
-            )
         record, texts, rows = true_part(sample)
         if not texts:
             return None
