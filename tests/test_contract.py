@@ -35,6 +35,8 @@ def reduced(name, work_dir=None):
 
 
 class TestBundledConfigs(Contract):
+    exports = False  # Too slow for so many. Each method's own tests export it.
+
     @pytest.fixture(scope="class", params=GROUNDERS)
     @classmethod
     def config(cls, request):

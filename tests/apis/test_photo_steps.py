@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 import pytest
 import torch
+from mmdet.registry import MODELS
 from torch import nn
 
 import mmref
@@ -16,7 +17,8 @@ from mmref.checkpoint.model_folder import build_model
 from mmref.deploy.backend import Regions
 from mmref.deploy.export import export_model
 from mmref.deploy.migration import migrate_export
-from mmref.models import PhotoStep, TwoStageGrounder
+from mmref.models import PhotoStep, TwoStageGrounder, target_rows
+from mmref.testing import Contract, one_step_config
 
 STORED = Path(__file__).parents[1] / "stored/v1"
 TEXTS = ["left", "right right"]
@@ -58,7 +60,26 @@ class BrightCells(TwoStageGrounder):
         return {"module_weights": texts["side"]}
 
     def compute_loss(self, photos, texts, samples):
-        return {}
+        scores, rows = map(self.score, photos, texts), map(target_rows, samples)
+        return {"loss": sum(map(nn.CrossEntropyLoss(reduction="sum"), scores, rows))}
+
+
+@MODELS.register_module()
+class LearnedSides(BrightCells):
+    def encode_texts(self, tokens, mask):
+        return {"side": self.text_encoder(tokens, mask).sentence}
+
+
+class TestItTrains(Contract):
+    exports = False  # The tests below do.
+
+    @pytest.fixture(scope="class")
+    @classmethod
+    def config(cls):
+        config = one_step_config("rccf_tiny_scenes")
+        words = {"type": "WordEncoder", "embedding_channels": 4, "word_channels": 1}
+        config.model = {"type": "LearnedSides", "frame": config.model.frame, "text_encoder": words}
+        return config
 
 
 def bright_cells():

@@ -1,6 +1,7 @@
 import json
 import math
 import shutil
+from unittest.mock import Mock
 
 import onnx
 import pytest
@@ -8,6 +9,7 @@ import torch
 from torchvision.ops import box_iou
 
 import mmref
+from mmref.apis import evaluation
 from mmref.checkpoint.model_folder import read_model
 from mmref.cli.main import main
 from mmref.deploy import quantisation
@@ -94,8 +96,10 @@ def test_it_exports_in_fp32_and_in_int8(run, chain, scene, tmp_path, monkeypatch
 
     monkeypatch.setattr(quantisation, "quantise_transformer", keep_a_copy)
     monkeypatch.setattr(quantisation, "_LARGE_WEIGHT", 3 * 48 * 48)
-    model = chain / "refcoco_scenes"
+    model, loads = chain / "refcoco_scenes", Mock(wraps=evaluation.load_records)
+    monkeypatch.setattr(evaluation, "load_records", loads)
     report = json.loads(run("export", tmp_path / "int8", "--model", model, "--int8", "--json").out)
+    assert {call.args[0]["split"] for call in loads.call_args_list} <= {"val", None}
     assert report["int8"]["expressions"] == report["fp32"]["expressions"] > 0
     int8 = mmref.load(tmp_path / "int8", device="cpu")
     exact = [mmref.load(folder, exact=True, device="cpu") for folder in (tmp_path / "fp32", model)]
