@@ -223,7 +223,7 @@ class Contract:
 
     def test_every_trainable_parameter_gets_a_gradient(self, stepped: Stepped) -> None:
         network = stepped.network
-        loss = sum(value.mean() for name, value in stepped.losses().items() if "loss" in name)
+        loss, _ = network.parse_losses(stepped.losses())
         trainable = {name: x for name, x in network.named_parameters() if x.requires_grad}
         gradients = torch.autograd.grad(loss, [*trainable.values()], allow_unused=True)
         faulty = [
