@@ -137,6 +137,13 @@ def test_canvas_boxes_lead_back_to_the_original_photo(steps, painted):
     assert "masks" not in sample.gt_instances
 
 
+def test_padding_is_no_part_of_the_window(painted):
+    steps = step("Resize", scale=(128, 64)), step("Pad", size=(128, 128))
+    _, sample = through(painted[0][1], LOAD, *steps, PACK, lambda packed: packed)
+    assert sample.placement.window == (0, 0, 128, 64)
+    assert sample.expressions.texts == list(painted[0][1].texts)
+
+
 def test_either_loader_gives_the_canvas_that_prediction_sees(tmp_path):
     photo = Image.fromarray(np.random.default_rng(0).integers(0, 256, (300, 700, 3), np.uint8))
     photo.save(path := tmp_path / "a.png")
@@ -168,6 +175,7 @@ def keep_the_left(sample):
         ("man in the middle", [3], False),
         ("man on the left", [3], False),
         ("leftmost man", [3], True),
+        ("taller guy", [3], True),
         ("man under the tree", [3], False),
         ("tasse rouge", [1], False),
     ],

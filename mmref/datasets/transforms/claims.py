@@ -87,4 +87,5 @@ def _kind(word: str, names: frozenset[str]) -> str:
         return "noun"
     if _NEUTRAL.fullmatch(word):
         return "look"
-    return {"colour": "look", None: "unknown"}.get(group := group_of(word), str(group))
+    group = group_of(word) or "unknown"
+    return {"colour": "look", "person": "noun"}.get(group, group)

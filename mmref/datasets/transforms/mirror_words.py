@@ -159,13 +159,14 @@ _GROUPS = {
 }
 
 _LISTED = {word: heading for heading, group in _GROUPS.items() for word in group.split()}
-_NOT_NOUNS = {
+_KINDS = {
     "Small words": "place",
     "Places that a mirror keeps": "place",
     "What they do": "place",
     "Colours, patterns and materials": "colour",
     "Shapes, sizes and states": "look",
     "Clothes": "look",
+    "People and their bodies": "person",
 }
 
 
@@ -176,9 +177,9 @@ def word_forms(word: str) -> set[str]:
 
 
 def group_of(word: str) -> str | None:
-    """What a listed word tells of: "place" (or relation, or pose), "colour", "look" or "noun"."""
+    """A listed word's kind: "place" (or relation, or pose), "colour", "look", "person", "noun"."""
     headings = (_LISTED[form] for form in (word, *sorted(word_forms(word))) if form in _LISTED)
-    return next((_NOT_NOUNS.get(heading, "noun") for heading in headings), None)
+    return next((_KINDS.get(heading, "noun") for heading in headings), None)
 
 
 @functools.lru_cache(maxsize=2**16)

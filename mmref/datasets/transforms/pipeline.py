@@ -16,9 +16,9 @@ from mmdet.structures.bbox import HorizontalBoxes, register_box
 from mmengine.dataset import Compose
 
 from mmref.config.data_sets import with_frames
-from mmref.datasets.transforms import steps
 from mmref.datasets.transforms.changes import Changes, sample_pixels
 from mmref.datasets.transforms.sample import NO_PHOTO, loaded, warp_masks, with_stock_keys
+from mmref.datasets.transforms.steps import FitPhoto, FlipPhoto, LoadPhoto, PackExpressions
 from mmref.structures.geometry import project, scaling
 from mmref.utils.errors import MMRefError
 from mmref.utils.photos import check_annotated_size
@@ -52,7 +52,7 @@ class Pipeline(Compose):
 
 
 def _followed(step: Any) -> Any:
-    if type(step).__module__ in (steps.__name__, __name__) or isinstance(step, steps.FitPhoto):
+    if isinstance(step, LoadPhoto | FlipPhoto | FitPhoto | PackExpressions | _Followed):
         return step
     for kind in type(step).__mro__:
         if reason := _REFUSED.get(kind.__name__):
@@ -114,6 +114,8 @@ class _Followed:
         return repr(self.step)
 
     def __call__(self, sample: dict) -> dict | None:
+        if "data_samples" in sample:  # It is packed already.
+            return self.step(sample)
         sample = with_stock_keys(sample)
         try:
             return self._change(sample) if "img" in sample else self._load(sample)

@@ -65,7 +65,7 @@ class FitPhoto:
             **sample,
             "gt_bboxes": placement.to_canvas(sample["gt_bboxes"]),
             "scale_factor": (matrix[0, 0], matrix[1, 1]),
-            "window": placement.window,
+            "window": tuple(map(round, placement.to_canvas(np.array(sample["window"])).tolist())),
             "fitted_size": placement.canvas_size,
         }
 

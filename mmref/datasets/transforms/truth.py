@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from mmref.datasets.transforms.claims import Claims, claims_of
+from mmref.datasets.transforms.mirror_words import group_of
 from mmref.datasets.transforms.mirroring import mirror_text
 from mmref.structures.records import Record
 
@@ -88,9 +89,12 @@ class _Scene:
 
     def _context(self, claims: Claims, targets: np.ndarray) -> np.ndarray:
         """(N,) the targets, rivals and landmarks. Any object is a rival for "the left one"."""
-        if not (self._named(claims.subject) & targets).any():
+        subject = claims.subject
+        if "person" in map(group_of, subject):  # A "woman" is annotated as a "person".
+            subject |= {name for name in self.all_names if group_of(name) == "person"}
+        if not (self._named(subject) & targets).any():
             return np.ones(len(targets), bool)
-        return targets | self._named(claims.subject.union(*claims.landmarks))
+        return targets | self._named(subject.union(*claims.landmarks))
 
     def _named(self, words: frozenset[str]) -> np.ndarray:
         return np.array([not words.isdisjoint(name) for name in self.names], bool)
