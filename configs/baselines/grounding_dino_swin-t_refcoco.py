@@ -58,3 +58,4 @@ model = dict(
     test_cfg=dict(max_per_img=1),
 )
 train_dataloader = None
+val_dataloader = test_dataloader = dict(dataset=dict(frame=model["frame"]))

@@ -7,14 +7,16 @@ model = dict(
     frame=dict(size=768, stretch=True),
 )
 train_dataloader = None
+val_dataloader = dict(dataset=dict(frame=model["frame"]))
 test_dataloader = dict(
     dataset=dict(
+        frame=model["frame"],
         pipeline=[
             dict(type="LoadPhoto"),
             # As transformers' own processor resizes.
             dict(type="Resize", scale=(768, 768), interpolation="bicubic", backend="pillow"),
             dict(type="FitPhoto"),
             dict(type="PackExpressions"),
-        ]
+        ],
     )
 )

@@ -43,7 +43,7 @@ def test_stock_tools_find_the_data_sets_that_mmref_would_use(path, scenes):
     dataset = (config.get("train_dataloader") or config.test_dataloader).dataset
     dataset.update({"path": str(scenes)} if "path" in dataset else {"train": 2, "val": 1})
     sample = DATASETS.build(dataset)[0]["data_samples"]
-    assert sample.placement.canvas_size == (config.model.frame.size,) * 2
+    assert min(sample.placement.canvas_size) == config.model.frame.size
 
 
 @pytest.mark.parametrize("root", [CONFIG_ROOT, FIRST_RELEASE], ids=["bundled", "first release"])

@@ -133,16 +133,16 @@ class _Followed:
         return loaded(result, size)
 
     def _change(self, before: dict) -> dict | None:
-        boxes, labels = _Boxes(before["gt_bboxes"]), np.array(before["gt_bboxes_labels"])
-        labels = labels.view(_Labels)
-        labels.rows = np.arange(len(labels))
+        boxes = _Boxes(before["gt_bboxes"])
+        labels = np.array(before["gt_bboxes_labels"]).view(_Labels)
+        labels.rows = all_rows = np.arange(len(labels))
         given = {**before, "gt_bboxes": boxes, "gt_bboxes_labels": labels}
         masks = given.pop("gt_masks", None) if self.name in _WITHOUT_MASKS else None
         pixels = sample_pixels(before["img"], before)  # A step may paint over the array itself.
         if (after := self.step(given)) is None:
             return None
 
-        rows, matrix, new_boxes = self._read_notes(after, boxes, labels.rows)
+        rows, matrix, new_boxes = self._read_notes(after, boxes, all_rows)
         size = after["img"].shape[1::-1]
         if masks is not None:
             after["gt_masks"] = warp_masks(masks[rows], matrix, size)
@@ -169,7 +169,7 @@ class _Followed:
         """The rows that the step kept, how it moved the image, and its boxes."""
         rows, boxes = getattr(after["gt_bboxes_labels"], "rows", None), after["gt_bboxes"]
         rows = all_rows if rows is None else rows
-        corners = np.float32(boxes.numpy() if isinstance(boxes, HorizontalBoxes) else boxes)
+        corners = np.asarray(getattr(boxes, "tensor", boxes), np.float32)
         if len(rows) == len(corners):
             if isinstance(boxes, _Boxes):
                 return rows, boxes.matrix, corners
