@@ -61,7 +61,7 @@ class Record:
     @property
     def is_mentioned(self) -> np.ndarray:
         """(N,) whether any expression means each object."""
-        return self.targets.any(0)
+        return np.asarray(self.targets.any(0))
 
     lists_only_mentioned: bool = False
     unusable: tuple[str, ...] = ()
