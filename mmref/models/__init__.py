@@ -19,6 +19,7 @@ from mmref.models.grounders.rccf import RCCF
 from mmref.models.grounders.regression import RegressionGrounder
 from mmref.models.grounders.reranker import Reranker
 from mmref.models.grounders.two_stage import TwoStageGrounder
+from mmref.models.layers.tower import Tower
 from mmref.models.necks.dla import DLANeck
 from mmref.models.rerank.correlation_stage import CorrelationStage
 from mmref.models.rerank.detector_stage import DetectorStage
@@ -32,6 +33,7 @@ from mmref.models.text.base import EncodedText, TextEncoder
 from mmref.models.text.bilstm import BiLSTMEncoder
 from mmref.models.text.transformer import TransformerEncoder
 from mmref.models.text.words import WordEncoder
+from mmref.structures.geometry import Frame
 from mmref.structures.photo_steps import PhotoStep
 from mmref.utils.words import Vocabulary
 
@@ -45,6 +47,7 @@ __all__ = [
     "EncodedText",
     "EvidenceSource",
     "Features",
+    "Frame",
     "FrozenTimmTrunk",
     "Grounder",
     "HourglassTrunk",
@@ -61,6 +64,7 @@ __all__ = [
     "Stage",
     "TextEncoder",
     "TimmTrunk",
+    "Tower",
     "TransformerEncoder",
     "TwoStageGrounder",
     "Vocabulary",
