@@ -9,7 +9,14 @@ from typing import Any, NoReturn
 import numpy as np
 
 from mmref.deploy.backend import Backend, Regions
-from mmref.structures.answers import Answer, Explanation, distinct_objects
+from mmref.structures.answers import (
+    MAX_OBJECTS,
+    Answer,
+    Explanation,
+    Found,
+    choose_objects,
+    distinct_objects,
+)
 from mmref.structures.geometry import Placement
 from mmref.utils.errors import MMRefError
 from mmref.utils.photos import PhotoLike, read_photo
@@ -62,30 +69,47 @@ class Predictor:
         return self.reload, ()
 
     def ground(
-        self, photo: PhotoLike | EncodedPhoto, texts: Texts, top_k: int = 1, min_score: float = 0.0
+        self,
+        photo: PhotoLike | EncodedPhoto,
+        texts: Texts,
+        top_k: int = 1,
+        min_score: float | None = None,
+        *,
+        find_all: bool = False,
     ) -> list[Answer]:
         """An answer for each text, in order. A text with no known word gets no box.
 
         Args:
-            top_k: How many distinct objects to give, the answer's own included.
-            min_score: Objects that score less are left out; the answer's box may then be None.
+            top_k: How many distinct objects to give as `box` and `others`, meant or not.
+            min_score: Leave out what scores less, and give the best guess if it scores as much.
+            find_all: Give every match, even for a singular text.
         """
         check_choice(top_k, min_score)
-        texts = self.encode_texts(texts)
-        boxes, scores, _ = self.rank(
-            self.encode(photo), texts, 1 if top_k == 1 else top_k * _SHORTLIST_PER_OBJECT
-        )
-        answers = []
+        texts, finds_sets = self.encode_texts(texts), self.backend.finds_sets
+        count = 1 if top_k == 1 else top_k * _SHORTLIST_PER_OBJECT
+        count = max(count, MAX_OBJECTS) if finds_sets or find_all else count
+        boxes, scores, _ = self.rank(self.encode(photo), texts, count)
+        answers, least = [], min_score or 0.0
         for row, text in enumerate(texts.texts):
-            count = 0 if text in texts.unanswerable else top_k
-            objects = distinct_objects(boxes[row], scores[row], count)
-            sure = [candidate for candidate in objects if candidate.score >= min_score]
-            box, score = sure[0].box if sure else None, objects[0].score if objects else 0.0
-            answers.append(Answer(text, box, score, tuple(sure[1:]), (*texts.unknown_words[row],)))
+            own = np.full_like(scores[row], -1) if text in texts.unanswerable else scores[row]
+            guesses = distinct_objects(boxes[row], own, top_k)
+            meant = choose_objects(boxes[row], own, finds_sets, find_all)
+            objects = tuple(Found(*x) for x in meant if x.score >= least)
+            sure = [guess for guess in guesses if guess.score >= least]
+            has_box = sure and (objects or min_score is not None)
+            box, score = sure[0].box if has_box else None, guesses[0].score if guesses else 0.0
+            unknown = tuple(texts.unknown_words[row])
+            answers.append(Answer(text, box, score, tuple(sure[1:]), unknown, objects))
         return answers
 
     def ground_batch(
-        self, photos: Photos, texts: Texts, top_k: int = 1, min_score: float = 0.0
+        self,
+        photos: Photos,
+        texts: Texts,
+        top_k: int = 1,
+        min_score: float | None = None,
+        *,
+        find_all: bool = False,
     ) -> Iterator[list[Answer]]:
         """The same texts on each photo in turn. Photos are read as answers are taken.
 
@@ -94,7 +118,7 @@ class Predictor:
         check_choice(top_k, min_score)
         texts = self.encode_texts(texts)
         return (
-            self.ground(photo, texts, top_k, min_score)
+            self.ground(photo, texts, top_k, min_score, find_all=find_all)
             for batch in batches(self._fit_each(photos), _PHOTOS_AT_ONCE)
             for photo in self._encode_the_rest(batch)
         )
@@ -228,10 +252,10 @@ class Predictor:
             raise MMRefError("That was encoded by another model. Encode it again with this one.")
 
 
-def check_choice(top_k: int, min_score: float) -> None:
+def check_choice(top_k: int, min_score: float | None) -> None:
     if not (isinstance(top_k, Integral) and 1 <= top_k <= MAX_TOP_K):
         raise MMRefError(f"top_k must be a whole number from 1 to {MAX_TOP_K}, not {top_k!r}.")
-    if not isinstance(min_score, Real) or np.isnan(min_score):
+    if min_score is not None and (not isinstance(min_score, Real) or np.isnan(min_score)):
         raise MMRefError(f"min_score is not a number: {min_score!r}. Scores go from 0 to 1.")
 
 

@@ -31,6 +31,7 @@ class Backend(Protocol):
     frame: Frame
     tokenizer: Tokenizer
     takes_candidates: bool
+    finds_sets: bool
     explained_modules: Sequence[str]
 
     def encode_photos(

@@ -115,6 +115,7 @@ def export_model(model: Grounder, description: Json, folder: Path) -> Json:
     export = {
         "graphs": sorted(path.name for path in folder.iterdir()),
         "steps": [{"name": step.name, "detects": step.detects} for step in steps],
+        "finds_sets": model.finds_sets,
         "takes_candidates": model.takes_candidates,
         "explained_modules": list(model.explained_modules),
         "frame": asdict(model.frame),

@@ -18,6 +18,7 @@ def migrate_export(export: Json) -> Json:
         ],
         "takes_candidates": is_mutatt,
         "explained_modules": ["subject", "location", "relation"] if is_mutatt else [],
+        "finds_sets": False,
         "convolutional": True,
         **export,
     }

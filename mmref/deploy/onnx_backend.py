@@ -46,6 +46,7 @@ class OnnxBackend:
             self.steps = [self._step(**step) for step in export["steps"]]
             check_step_names(self.steps)
             self.takes_candidates: bool = export["takes_candidates"]
+            self.finds_sets: bool = export["finds_sets"]
             self.explained_modules: Sequence[str] = tuple(export["explained_modules"])
             self.explains = EXPLAIN_GRAPH in export["graphs"]
         except (MMRefError, ImportError):

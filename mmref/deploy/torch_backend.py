@@ -28,7 +28,7 @@ class EagerBackend:
     def __init__(self, model: Grounder, device: torch.device) -> None:
         self.model, self.device = model.eval().to(device), device
         self.frame, self.tokenizer = model.frame, model.tokenizer
-        self.takes_candidates = model.takes_candidates
+        self.takes_candidates, self.finds_sets = model.takes_candidates, model.finds_sets
         self.explained_modules = model.explained_modules
         self.name = f"torch float32 on {device}"
         self.steps = _Steps(model.encode_photos, model.encode_texts, model.match)

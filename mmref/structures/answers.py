@@ -10,6 +10,9 @@ from mmref.structures.geometry import box_iou
 Box = tuple[float, float, float, float]
 
 SAME_OBJECT_IOU = 0.5
+MAX_OBJECTS = 100
+_LIKELY = 0.5
+_SHARE_OF_THE_BEST, _LEAST_MATCH = 0.3, 0.05
 
 
 class Candidate(NamedTuple):
@@ -18,11 +21,26 @@ class Candidate(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Found:
+    """One of the objects that a text means."""
+
+    box: Box
+    score: float
+    mask: np.ndarray | None = field(default=None, compare=False)
+
+    def to_json(self) -> dict:
+        return {"box": list(self.box), "score": self.score}
+
+
+@dataclass(frozen=True)
 class Answer:
-    """The object that `text` refers to.
+    """What `text` refers to.
 
     Attributes:
-        box: None if the score is under the minimum asked for, or the photo has no candidate.
+        box: The first object's, or None for "not there". With a `min_score`, it is the best guess
+            if that scores as much.
+        score: The best guess's.
+        objects: All that the text means, best first.
         others: The runners-up that `top_k` asked for, best first; each is another object.
         unknown_words: Words of the text that the model never saw in training.
     """
@@ -32,9 +50,11 @@ class Answer:
     score: float
     others: tuple[Candidate, ...] = ()
     unknown_words: tuple[str, ...] = ()
+    objects: tuple[Found, ...] = ()
 
     def to_json(self, with_others: bool = False) -> dict:
         fields: dict = {"text": self.text, "box": self.box and list(self.box), "score": self.score}
+        fields["objects"] = [found.to_json() for found in self.objects]
         if with_others:
             fields["others"] = [{"box": list(box), "score": score} for box, score in self.others]
         if self.unknown_words:
@@ -69,3 +89,20 @@ def distinct_objects(boxes: np.ndarray, scores: np.ndarray, count: int) -> list[
         if not kept or box_iou(boxes[kept], boxes[index]).max() < SAME_OBJECT_IOU:
             kept.append(int(index))
     return [Candidate(tuple(boxes[index].tolist()), float(scores[index])) for index in kept]
+
+
+def choose_objects(
+    boxes: np.ndarray, scores: np.ndarray, finds_sets: bool, find_all: bool = False
+) -> list[Candidate]:
+    """What a text means, out of its best candidates (k, 4), sorted by score.
+
+    Args:
+        finds_sets: Whether the model scores each object on its own. If not, it gives its best.
+        find_all: Take every object that comes near the best, as rivals for a singular text do.
+    """
+    if not (finds_sets or find_all):
+        return distinct_objects(boxes, scores, 1)
+    least = _LIKELY
+    if find_all and (scores[0] >= _LIKELY or not finds_sets):
+        least = min(scores[0], max(_SHARE_OF_THE_BEST * scores[0], _LEAST_MATCH))
+    return distinct_objects(boxes, np.where(scores >= least, scores, -1), MAX_OBJECTS)
