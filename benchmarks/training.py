@@ -24,7 +24,7 @@ from mmref.config.data_sets import complete_loaders
 from mmref.config.data_values import learn_from
 from mmref.config.loading import choose_data, load_config
 from mmref.datasets.dataset import RecordDataset
-from mmref.datasets.loader.batches import load_batches
+from mmref.datasets.loader.train_loader import TrainLoader
 from mmref.engine.devices import choose_device, has_fast_bfloat16
 from mmref.structures.records import Record
 
@@ -56,7 +56,7 @@ def rates(
     repeats = -(-(args.steps + 2) * args.batch_size // len(records))
     dataset = RecordDataset(records * repeats, loader_config["dataset"]["pipeline"])
     loader = Runner.build_dataloader({**loader_config, "dataset": dataset}, seed=0)
-    batches = (batch.data for batch in load_batches(loader, 0, _seeds))
+    batches = (batch.data for batch in TrainLoader(loader).epoch(0, _seeds))
     photos = expressions = 0
     for step, batch in enumerate(itertools.islice(batches, args.steps + 2)):
         with torch.autocast(device.type, torch.bfloat16, amp and has_fast_bfloat16(device)):

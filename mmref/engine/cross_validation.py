@@ -1,17 +1,19 @@
 """Training on a part of a run's photos, and scoring a model on photos that it has not seen."""
 
+import copy
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from mmengine.dataset import DefaultSampler, RepeatDataset
 from mmengine.evaluator import Evaluator
+from mmengine.hooks import DistSamplerSeedHook, ParamSchedulerHook
 from torch.utils.data import BatchSampler, DataLoader
 
-from mmref.datasets.dataset import RecordDataset
-from mmref.datasets.loader.batches import draw_seeds
-from mmref.engine.loops import epoch_steps
+from mmref.datasets.dataset import RecordDataset, records_of
+from mmref.engine.loops import ResumableTrainLoop
+from mmref.engine.optim.schedule import follows_validation, in_steps
 from mmref.evaluation.calibration import fit_calibration
 from mmref.evaluation.loop import ReadAhead, run_test_loop
 from mmref.evaluation.scoring import answer_ious
@@ -62,27 +64,36 @@ def _pipeline_of(dataset: Any) -> list:
 
 
 def train_on(runner: Any, records: Sequence[Record]) -> None:
-    """As the run itself would. Every process takes all `records`, so their number is no matter."""
+    """Train the model on `records` alone, for as many passes and on the same schedule as the run.
+
+    A copy of the runner does it, with a new optimiser, and no validation, log or checkpoint.
+    Every process takes all `records`, as the first would, so their number is no matter.
+    """
     whole = runner.train_dataloader
-    dataset = RecordDataset(records, _pipeline_of(whole.dataset))
-    size = whole.batch_sampler.batch_size
-    wrapper, schedulers = runner.build_trial(-(-len(dataset) // size))
-    model = runner.bare_model.train()
-    for epoch in range(runner.max_epochs):
-        seeds = partial(draw_seeds, runner.seed, epoch)
-        order = torch.Generator().manual_seed(*seeds(1))
-        loader: DataLoader = DataLoader(
-            dataset,
-            size,
-            shuffle=True,
-            generator=order,
-            collate_fn=whole.collate_fn,
-            num_workers=whole.num_workers,
-        )
-        for step in epoch_steps(loader, wrapper, 0, seeds):
-            model.train_step(step.batch.data, step.optimiser)
-            for scheduler in schedulers:
-                scheduler.step()
+    repeats = round(len(whole.dataset) / sum(1 for _ in records_of(whole.dataset)))
+    dataset = RepeatDataset(RecordDataset(records, _pipeline_of(whole.dataset)), max(1, repeats))
+    sampler = DefaultSampler(dataset, seed=runner.seed)
+    sampler.rank, sampler.world_size = 0, 1
+    sampler.num_samples = sampler.total_size = len(dataset)
+    loader = DataLoader(
+        dataset,
+        whole.batch_sampler.batch_size,
+        sampler=sampler,
+        collate_fn=whole.collate_fn,
+        num_workers=whole.num_workers,
+    )
+    fold = copy.copy(runner)
+    fold.model, fold._rank, fold._val_loop = runner.bare_model, 0, None
+    fold._hooks = [DistSamplerSeedHook(), ParamSchedulerHook()]
+    fold._train_loop = ResumableTrainLoop(fold, loader, -(-runner.max_iters // len(whole)))
+    runner.visualizer.dataset_meta = whole.dataset.metainfo  # The loop has set its own.
+    fold.optim_wrapper = runner.build_optim_wrapper(copy.deepcopy(runner.cfg.optim_wrapper))
+    runner.scale_lr(fold.optim_wrapper, runner.auto_scale_lr)
+    schedule = runner.schedule_in_steps(runner.cfg.get("param_scheduler") or [])
+    stretch = fold.max_iters / runner.max_iters
+    schedule = [in_steps(part, 1, stretch) for part in schedule if not follows_validation(part)]
+    fold.param_schedulers = fold._build_param_scheduler(schedule, fold.optim_wrapper)
+    fold.train_loop.run()
 
 
 @torch.no_grad()

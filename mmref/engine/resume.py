@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 
 from mmengine.dist import all_gather_object
 from mmengine.hooks import EMAHook
-from mmengine.runner import Runner
+from mmengine.runner import IterBasedTrainLoop, Runner, find_latest_checkpoint
 
 from mmref.checkpoint.checkpoints import list_checkpoints, read_checkpoint
 from mmref.datasets.dataset import records_of
-from mmref.engine.work_dir import holds_a_run
+from mmref.engine.loops import ResumableTrainLoop
+from mmref.engine.work_dir import STOCK_POINTER, holds_a_run
 from mmref.utils.errors import MMRefError
 
 _PROGRESS = ("epoch", "step", "iter", "seed", "max_iters")
@@ -33,7 +34,10 @@ def find_checkpoint(runner: Runner, named: Path | None) -> Resumed | None:
 
 
 def _newest_whole(runner: Runner) -> Resumed | None:
-    for path in list_checkpoints(runner.work_dir):
+    paths = list_checkpoints(runner.work_dir)
+    if not paths and Path(runner.work_dir, STOCK_POINTER).is_file():
+        paths = [Path(find_latest_checkpoint(runner.work_dir))]
+    for path in paths:
         try:
             return _read_resumable(path)
         except MMRefError as error:
@@ -96,9 +100,11 @@ def training_state(runner: Runner, steps: int, with_optimiser: bool) -> dict:
         **dict(zip(_PROGRESS, progress, strict=True)),
         **runner.data_digests,
         "epoch_steps": len(runner.train_dataloader),
-        "skipped": runner.train_loop.skipped,
+        "skipped": getattr(runner.train_loop, "skipped", 0),
         "optimizer_digest": _digest_optimiser(runner),
         "best": {key: float(x) for key, x in notes.items() if key.startswith("best_score")},
+        "keep_ckpt_ids": notes.get("keep_ckpt_ids", []),
+        "monitored": runner.monitored,
     }
     if not with_optimiser:
         return {"meta": meta}
@@ -119,7 +125,7 @@ def trained_weights(runner: Runner, checkpoint: dict) -> dict:
 
 
 def restore_progress(runner: Runner, checkpoint: dict) -> None:
-    meta, steps = checkpoint["meta"], len(runner.train_dataloader)
+    meta = checkpoint["meta"]
     if not _has_the_same_data(runner, checkpoint):
         data = checkpoint["mmref"].get("data") or {}
         raise MMRefError(
@@ -131,9 +137,10 @@ def restore_progress(runner: Runner, checkpoint: dict) -> None:
         runner.logger.warning(
             f"The run was {meta['max_iters']:,} steps long, and is now {runner.max_iters:,}."
         )
-    # With another batch size or number of processes, the same share of the epoch is done.
-    step = meta["step"] * steps // (meta.get("epoch_steps") or steps)
-    runner.train_loop.start_at(meta["epoch"], step, meta.get("skipped", 0))
+    _move_loop(runner.train_loop, meta)
+    for name, score in meta.get("best", {}).items():  # For a stock checkpoint hook, as is the next.
+        runner.message_hub.update_info(f"best_score{name.removeprefix('best_score')}", score)
+    runner.message_hub.update_info("keep_ckpt_ids", list(map(int, meta.get("keep_ckpt_ids", ()))))
     digest = _digest_optimiser(runner)
     if meta.get("optimizer_digest", digest) == digest:
         wrapper = runner.optim_wrapper
@@ -142,9 +149,32 @@ def restore_progress(runner: Runner, checkpoint: dict) -> None:
         runner.logger.warning(
             "The optimiser, or which weights it trains, has changed, so its moments start afresh."
         )
-    for _ in range(min(runner.iter, runner.max_iters)):
+    runner.monitored = dict(meta.get("monitored", {}))
+    _replay_schedule(runner)
+
+
+def _move_loop(loop: Any, meta: dict) -> None:
+    steps = len(loop.dataloader)
+    if isinstance(loop, IterBasedTrainLoop):
+        loop._iter = meta["iter"]
+        return
+    loop._epoch, loop._iter = meta["epoch"], meta["epoch"] * steps
+    if isinstance(loop, ResumableTrainLoop):  # A stock loop starts its epoch again.
+        # With another batch size or number of processes, the same share of the epoch is done.
+        done = min(steps, meta["step"] * steps // (meta.get("epoch_steps") or steps))
+        loop._iter, loop.skipped = loop._iter + done, meta.get("skipped", 0) if done else 0
+
+
+def _replay_schedule(runner: Runner) -> None:
+    """No scheduler's state is stored, so that the current config's schedule applies."""
+    steps = len(runner.train_dataloader)
+    for done in range(1, min(runner.iter, runner.max_iters) + 1):
+        ends_epoch = done % steps == 0 and done <= runner.epoch * steps
         for scheduler in runner.param_schedulers or ():
-            scheduler.step()
+            if ends_epoch or not scheduler.by_epoch:
+                scheduler.step()
+            if getattr(scheduler, "monitor", None) in runner.monitored.get(done, ()):
+                scheduler.step(runner.monitored[done])
 
 
 def _fitting(checkpoint: dict, current: dict) -> dict:

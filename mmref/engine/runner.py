@@ -13,15 +13,7 @@ from typing import Any
 
 from mmengine.config import Config
 from mmengine.dist import master_only
-from mmengine.logging import MMLogger
-from mmengine.model import (
-    MMDistributedDataParallel,
-    convert_sync_batchnorm,
-    is_model_wrapper,
-    revert_sync_batchnorm,
-)
 from mmengine.registry import RUNNERS  # The one that MMDetection's training script looks in.
-from mmengine.runner import Runner
 from torch import nn
 
 import mmref.engine.hooks
@@ -44,15 +36,11 @@ from mmref.config.data_sets import complete_loaders, training_data
 from mmref.config.data_values import learn_from, learners
 from mmref.datasets.dataset import MissingSplitError, records_of
 from mmref.datasets.loader.data_loader import SignalProofLoader
+from mmref.datasets.loader.train_loader import refetch_skipped
 from mmref.datasets.training_photos import TrainingPhotos
 from mmref.engine import resume
-from mmref.engine.console import ConsoleFilter
-from mmref.engine.devices import choose_device
-from mmref.engine.distributed import join_processes, share_first
-from mmref.engine.loops import ResumableTrainLoop
-from mmref.engine.optim.amp import wrapper_for
-from mmref.engine.optim.schedule import in_steps
-from mmref.engine.stock_scripts import mend_command_line
+from mmref.engine.base_runner import BaseRunner
+from mmref.engine.distributed import share_first
 from mmref.engine.work_dir import claimed
 from mmref.evaluation.loop import plain_pipeline
 from mmref.utils.building import building
@@ -62,10 +50,11 @@ from mmref.utils.nested import Json, nested_dicts
 
 _RUN_NUMBERS = itertools.count(1)
 _STOCK_HOOKS = ("runtime_info", "timer", "sampler_seed", "logger", "param_scheduler", "checkpoint")
+_GUARDS = {"finite_loss": "FiniteLossHook", "blend": "BlendHook", "validation": "ValidationHook"}
 
 
 @RUNNERS.register_module()
-class GroundingRunner(Runner):
+class GroundingRunner(BaseRunner):
     """Reads these further keys of a config: `data`, `device`, `init_model`, `schedule_epochs`."""
 
     _train_dataloader: Any
@@ -77,7 +66,6 @@ class GroundingRunner(Runner):
 
     @classmethod
     def from_cfg(cls, cfg: Config) -> "GroundingRunner":
-        mend_command_line(cfg)
         completed = copy.deepcopy(cfg)
         complete_loaders(completed)
         # In one process, runs of the same name and second would share the first one's log.
@@ -88,43 +76,19 @@ class GroundingRunner(Runner):
         runner.given_config, runner.console.is_quiet = cfg, False
         return runner
 
-    @property
-    def bare_model(self) -> Any:
-        return self.model.module if is_model_wrapper(self.model) else self.model
+    @cached_property
+    def monitored(self) -> dict[int, dict[str, float]]:
+        """By step, the validation figures that schedulers have acted on."""
+        return {}
 
     @cached_property
     def data_digests(self) -> dict[str, int]:
         return resume.digest_data(self.train_dataloader.dataset)
 
-    def setup_env(self, env_cfg: dict) -> None:
-        join_processes(self.launcher, self.cfg.get("device"), env_cfg.get("dist_cfg"))
-        self.device = choose_device(self.cfg.get("device"))
-        super().setup_env(env_cfg)
-
-    def build_logger(self, log_level: int | str = "INFO", **options: Any) -> MMLogger:
-        logger = super().build_logger("INFO" if log_level != "DEBUG" else log_level, **options)
-        self.console = ConsoleFilter()
-        logger.handlers[0].addFilter(self.console)
-        for file in logger.handlers[1:]:  # On a full disk, the next save gives one clear error.
-            file.handleError = lambda record: None
-        if self.rank == 0:
-            logger.handlers[0].setLevel(log_level)
-        return logger
-
-    def build_visualizer(self, visualizer: Any = None) -> Any:
-        with building("visualizer"):
-            built = super().build_visualizer(visualizer)
-            for backend in built._vis_backends.values():
-                backend.experiment  # noqa: B018 (It imports its library on first use.)
-            return built
-
-    def register_hooks(self, *hooks: Any) -> None:
-        with building("list of hooks"):
-            super().register_hooks(*hooks)
-
     def register_default_hooks(self, hooks: dict | None = None) -> None:
-        """MMEngine lets None switch off only its own."""
-        given = (hooks or {}).items()
+        """The guards hold whichever runtime a config builds on. None switches a hook off."""
+        guards = {name: {"type": kind} for name, kind in _GUARDS.items()}
+        given = {**guards, **(hooks or {})}.items()
         super().register_default_hooks({k: x for k, x in given if x or k in _STOCK_HOOKS})
 
     def build_model(self, model: dict) -> nn.Module:
@@ -163,63 +127,17 @@ class GroundingRunner(Runner):
                 )
             self.start = read_model(local_copy(str(origin)))
 
-    def wrap_model(self, model_wrapper_cfg: dict | None, model: nn.Module) -> nn.Module:
-        model = model.to(self.device)
-        if not self.distributed:
-            return revert_sync_batchnorm(model)
-        if self.device.type != "cpu" and model_wrapper_cfg:
-            return super().wrap_model(model_wrapper_cfg, model)
-        if self.cfg.get("sync_bn"):
-            model = convert_sync_batchnorm(model, self.cfg.sync_bn)
-        return MMDistributedDataParallel(
-            module=model,
-            device_ids=None if self.device.type == "cpu" else [self.device],
-            broadcast_buffers=False,
-            find_unused_parameters=self.cfg.get("find_unused_parameters", False),
-        )
-
-    @staticmethod
-    def build_dataloader(*args: Any, **options: Any) -> Any:
-        with building("data loader"):
-            return Runner.build_dataloader(*args, **options)
-
-    def build_optim_wrapper(self, optim_wrapper: Any) -> Any:
-        if isinstance(optim_wrapper, dict):
-            optim_wrapper = wrapper_for(self.device, optim_wrapper)
-        with building("optimiser"):
-            return super().build_optim_wrapper(optim_wrapper)
-
-    def build_param_scheduler(self, scheduler: Any) -> Any:
-        return super().build_param_scheduler(self._schedule(scheduler, len(self.train_dataloader)))
-
-    def _schedule(self, scheduler: Any, steps: int) -> list[dict]:
-        stretch = self.max_epochs / (self.cfg.get("schedule_epochs") or self.max_epochs)
-        parts = scheduler if isinstance(scheduler, list) else [scheduler]
-        end = {"end": steps * self.max_epochs}
-        return [end | in_steps(part, steps, stretch) for part in parts]
-
-    def build_trial(self, steps: int) -> tuple[Any, list]:
-        """A new optimiser and schedulers like the run's own, for epochs of `steps`."""
-        optimiser = self.build_optim_wrapper(copy.deepcopy(self.cfg.optim_wrapper))
-        schedule = self._schedule(self.cfg.get("param_scheduler") or [], steps)
-        self.scale_lr(optimiser, self.auto_scale_lr)
-        return optimiser, self._build_param_scheduler(schedule, optimiser)
-
     def test_pipeline(self) -> list:
         """The steps that show a photo as prediction does."""
         loader = self.cfg.get("val_dataloader") or self.cfg.get("test_dataloader")
         return (loader and loader.dataset.get("pipeline")) or plain_pipeline(self.bare_model.frame)
 
     def build_train_loop(self, loop: Any) -> Any:
-        if isinstance(loop, dict) and loop.get("type") == "EpochBasedTrainLoop":
-            loop = {**loop, "type": ResumableTrainLoop}
+        if isinstance(loop, dict):
+            self._train_dataloader = self.build_dataloader(self._train_dataloader, self.seed)
+            refetch_skipped(self._train_dataloader.dataset)
         with building("train_cfg"):
             loop = super().build_train_loop(loop)
-        if not isinstance(loop, ResumableTrainLoop):
-            raise MMRefError(
-                f"A run with {type(loop).__name__} could not be resumed. Set train_cfg to "
-                "dict(type='ResumableTrainLoop', max_epochs=N)."
-            )
         self.training_photos = self.training_photos.including(records_of(loop.dataloader.dataset))
         return loop
 
@@ -248,7 +166,13 @@ class GroundingRunner(Runner):
         )
         with claimed(work_dir, is_its_own):
             self._save_config()
-            model = super().train()
+            try:
+                model = super().train()
+            except Exception:
+                self.call_hook("before_failing")
+                raise
+            finally:
+                self.call_hook("after_train_or_error")
             if self.rank == 0:
                 snapshot = self._snapshot()
                 finish_work_dir(work_dir, snapshot["mmref"], snapshot["state_dict"])
@@ -316,7 +240,7 @@ class GroundingRunner(Runner):
 
     @master_only
     def save_checkpoint(
-        self, out_dir: str, filename: str, meta: dict | None = None, **options: Any
+        self, out_dir: str, filename: str, *args: Any, meta: dict | None = None, **options: Any
     ) -> None:
         steps = meta["iter"] if meta and "iter" in meta else self.iter
         training = resume.training_state(self, steps, options.get("save_optimizer", True))

@@ -39,7 +39,8 @@ def _run(config: Config) -> nn.Module:
         first = _detector_config(config)
         RUNNERS.build(first).train()
         barrier()  # Only the first process writes the folder.
-        config.default_hooks.blend = None  # Its head is new, though the folder holds one.
+        # Its head is new, though the folder holds one.
+        config.merge_from_dict({"default_hooks.blend": None})
         config.init_model, config.load_from = str(Path(first.work_dir, MODEL_FOLDER)), None
     return RUNNERS.build(config).train()
 
@@ -59,7 +60,7 @@ def _detector_config(config: Config) -> Config:
     first.merge_from_dict(config.detector_training)
     first.model.trains = "detector"
     first.work_dir = str(Path(config.work_dir, DETECTOR_FOLDER))
-    epochs = config.train_cfg.max_epochs
-    stretch = epochs / (config.get("schedule_epochs") or epochs)
-    set_epochs(first, max(1, round(first.train_cfg.max_epochs * stretch)))
+    if config.get("schedule_epochs"):
+        stretch = config.train_cfg.max_epochs / config.schedule_epochs
+        set_epochs(first, max(1, round(first.train_cfg.max_epochs * stretch)))
     return first

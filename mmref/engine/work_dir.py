@@ -14,9 +14,13 @@ from mmref.checkpoint.model_folder import MODEL_FOLDER
 from mmref.utils.errors import MMRefError
 from mmref.utils.files import remove_drafts
 
+# MMEngine's hook writes its newest checkpoint's path here, which may be anywhere.
+STOCK_POINTER = "last_checkpoint"
+
 
 def holds_a_run(work_dir: Path) -> bool:
-    return bool(list_checkpoints(work_dir)) or (work_dir / MODEL_FOLDER).exists()
+    marks = (work_dir / MODEL_FOLDER, work_dir / STOCK_POINTER)
+    return bool(list_checkpoints(work_dir)) or any(map(Path.exists, marks))
 
 
 @contextmanager

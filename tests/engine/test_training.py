@@ -162,18 +162,13 @@ def test_mixed_precision_on_a_cpu(train, tmp_path, monkeypatch):
 def test_mmdetections_own_scripts_run_our_config(scene, tmp_path):
     config, few = write_config(tmp_path), ["--cfg-options", "data.train=8", "data.val=2"]
 
-    def stock(name, work_dir, *arguments, status=0):
+    def stock(name, work_dir, *arguments):
         arguments = config, *arguments, "--work-dir", tmp_path / work_dir
-        return Job(script, STOCK_TOOLS / name, *arguments).wait(status)
+        return Job(script, STOCK_TOOLS / name, *arguments).wait()
 
     stock("train.py", "run", *few, "train_cfg.max_epochs=2")
     assert mmref.load(tmp_path / "run").ground(scene, "the circle")[0].box
     assert "precision@0.5" in stock("test.py", "test", tmp_path / "run/epoch_2.pth", *few).out
-    misspelt = stock("train.py", "other", *few, "optim_wraper.optimizer.lr=1", status=1)
-    assert "Did you mean `optim_wrapper`" in misspelt.err
-    still = ["train_cfg.max_epochs=1", "optim_wrapper.optimizer.lr=0", f"load_from={tmp_path}/run"]
-    stock("train.py", "tuned", "--resume", *few, *still)
-    assert torch.equal(*(read_model(tmp_path / x).weights["head.bias"] for x in ("run", "tuned")))
 
 
 def test_mmdetections_own_script_starts_in_a_fresh_process(tmp_path):

@@ -8,31 +8,52 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from multiprocessing.util import Finalize
 from typing import Any
 
 from torch.utils.data import DataLoader
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+_KEPT = (
+    "dataset",
+    "batch_sampler",
+    "collate_fn",
+    "num_workers",
+    "prefetch_factor",
+    "pin_memory",
+    "persistent_workers",
+    "timeout",
+)
 
 
 class SignalProofLoader(DataLoader):
+    _end_workers: Callable[[], None] | None = None
+
     @classmethod
     def like(cls, template: DataLoader, **changes: Any) -> "SignalProofLoader":
-        """Its workers never persist, since only the end of a pass can end them."""
-        kept = ("dataset", "batch_sampler", "collate_fn", "num_workers", "prefetch_factor")
-        options = {name: getattr(template, name) for name in (*kept, "pin_memory")}
+        options = {name: getattr(template, name) for name in _KEPT}
         start = partial(_ignore_stop_signals, template.worker_init_fn)
         return cls(**options | changes, worker_init_fn=start)
 
     def __iter__(self) -> Any:
+        are_new = self.num_workers and self._iterator is None
         with _stop_signals_held():
             batches: Any = super().__iter__()
+        if are_new:  # At the latest before the exit, which would send SIGTERM and wait forever.
+            self._end_workers = Finalize(self, batches._shutdown_workers, exitpriority=0)
+        persist = False
         try:
             yield from batches
+            persist = self.persistent_workers
         finally:
-            # A traceback can keep them until the exit, which would send SIGTERM and wait forever.
-            if self.num_workers:
-                batches._shutdown_workers()
+            if not persist:
+                self.close()
+
+    def close(self) -> None:
+        """End the workers. The next pass starts new ones."""
+        if self._end_workers:
+            self._end_workers()
+        self._iterator = None
 
 
 @contextmanager

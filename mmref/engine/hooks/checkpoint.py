@@ -24,12 +24,16 @@ class SafeCheckpointHook(CheckpointHook):
     While gradients are being accumulated, a save waits for the optimiser's step.
     """
 
+    is_in_step = False  # If so, the weights may be half changed, or not finite.
+
     def before_train(self, runner: Runner) -> None:
         if self.out_dir not in (None, runner.work_dir):
             raise MMRefError("--resume would not look in a checkpoint `out_dir`. Use --work-dir.")
         super().before_train(runner)
         self.signal_number, self.is_due, self.is_validating = 0, False, False
         self.saved_steps = self.updated_steps = runner.iter
+        for name in [x for x in runner.message_hub.runtime_info if x.startswith("best_score")]:
+            runner.message_hub.pop_info(name)  # The best files are newer than the checkpoint.
         is_main_thread = threading.current_thread() is threading.main_thread()
         signals = STOP_SIGNALS if is_main_thread else ()
         self.handlers = {number: signal.signal(number, self._note_signal) for number in signals}
@@ -42,6 +46,9 @@ class SafeCheckpointHook(CheckpointHook):
     def _note_signal(self, number: int, frame: object) -> None:
         self.signal_number = number
 
+    def before_train_iter(self, runner: Runner, *args: Any, **kwargs: Any) -> None:
+        self.is_in_step = True
+
     def after_train_iter(self, runner: Runner, *args: Any, **kwargs: Any) -> None:
         if not self.by_epoch:
             self.is_due |= self.every_n_train_iters(runner, self.interval, self.save_begin)
@@ -52,6 +59,7 @@ class SafeCheckpointHook(CheckpointHook):
                 runner.logger.info(f"Saving checkpoint at {runner.iter + 1} steps")
                 self._save_checkpoint(runner)
             self._stop_if_signalled(runner, runner.iter + 1)
+        self.is_in_step = False
 
     def before_val(self, runner: Runner) -> None:
         self.is_validating = True
@@ -60,7 +68,8 @@ class SafeCheckpointHook(CheckpointHook):
         self.is_validating = False
 
     def before_failing(self, runner: Runner) -> None:
-        if not hasattr(self, "saved_steps") or self.saved_steps == self.updated_steps:
+        has_begun = hasattr(self, "saved_steps")
+        if not has_begun or self.is_in_step or self.saved_steps == self.updated_steps:
             return
         for hook in runner.hooks if self.is_validating else ():
             if isinstance(hook, EMAHook):

@@ -15,9 +15,9 @@ def test_a_batch_comes_out_as_it_went_in():
         torch.ones(3, dtype=torch.bfloat16),
     ]
     table = InstanceData(texts=["a", "b"], targets=torch.tensor([1, 0]))
-    parcel = pack([tensors, table, np.arange(5), ValueError("why")])
-    again, table, array, error = unpack(parcel)
+    packed = pack([tensors, table, np.arange(5), ValueError("why")])
+    again, table, array, error = unpack(packed)
     torch.testing.assert_close(again, tensors, atol=0, rtol=0)
     assert (table.texts, table.targets.tolist()) == (["a", "b"], [1, 0])
     assert (array.tolist(), str(error)) == ([0, 1, 2, 3, 4], "why")
-    assert again[0].data_ptr() == parcel.block.data_ptr()
+    assert again[0].data_ptr() == packed.block.data_ptr()
