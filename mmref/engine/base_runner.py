@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 from mmengine.logging import MMLogger
 from mmengine.model import (
     MMDistributedDataParallel,
@@ -67,9 +68,11 @@ class BaseRunner(Runner):
         )
 
     @staticmethod
-    def build_dataloader(*args: Any, **options: Any) -> Any:
+    def build_dataloader(dataloader: Any, *args: Any, **options: Any) -> Any:
+        if isinstance(dataloader, dict) and not torch.cuda.is_available():
+            dataloader = {**dataloader, "pin_memory": False}  # Or torch warns at every epoch.
         with building("data loader"):
-            return Runner.build_dataloader(*args, **options)
+            return Runner.build_dataloader(dataloader, *args, **options)
 
     def build_optim_wrapper(self, optim_wrapper: Any) -> Any:
         if isinstance(optim_wrapper, dict):

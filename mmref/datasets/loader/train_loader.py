@@ -7,7 +7,6 @@ from itertools import islice
 from typing import Any
 
 import numpy as np
-import torch
 from mmengine.dataset import DefaultSampler
 from torch.utils.data import DataLoader
 
@@ -42,7 +41,6 @@ class TrainLoader:
             dataset=self.samples,
             batch_sampler=self.draws,
             collate_fn=pack if template.num_workers else list,
-            pin_memory=template.pin_memory and torch.cuda.is_available(),
         )
 
     def epoch(self, done: int, seeds: Seeds) -> Generator[Batch, None, None]:
