@@ -40,7 +40,8 @@ class SignalProofLoader(DataLoader):
         with _stop_signals_held():
             batches: Any = super().__iter__()
         if are_new:  # At the latest before the exit, which would send SIGTERM and wait forever.
-            self._end_workers = Finalize(self, batches._shutdown_workers, exitpriority=0)
+            # Their queues, which carry the request to stop, close at priority 10.
+            self._end_workers = Finalize(self, batches._shutdown_workers, exitpriority=20)
         persist = False
         try:
             yield from batches
