@@ -13,7 +13,7 @@ from mmref.cli import options
 from mmref.config.data_sets import complete_loaders
 from mmref.config.loading import choose_data, load_config, override
 from mmref.datasets.dataset import SkippedSampleError
-from mmref.datasets.loader.batches import seed_everything
+from mmref.datasets.loader.seeding import seed_everything
 from mmref.structures.answers import Answer, Candidate
 from mmref.utils.errors import MMRefError
 from mmref.visualization.drawing import MAX_PANELS, draw_answers, save_picture

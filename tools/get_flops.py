@@ -17,8 +17,9 @@ from torch.utils.flop_counter import FlopCounterMode
 import mmref.plugin
 from mmref.checkpoint.model_folder import build_model
 from mmref.cli.options import parse_overrides
+from mmref.config.data_sets import complete_loaders
 from mmref.config.data_values import learn_from
-from mmref.config.loading import complete_loaders, drop_pretrained, load_config, override
+from mmref.config.loading import drop_pretrained, load_config, override
 from mmref.datasets.dataset import RecordDataset
 from mmref.structures.records import Record
 

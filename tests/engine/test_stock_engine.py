@@ -1,6 +1,7 @@
 """MMEngine's and MMDetection's own loops, hooks and schedulers, from a config alone."""
 
 import os
+import re
 
 import pytest
 import torch
@@ -69,7 +70,7 @@ def test_our_checkpoint_hook_stops_a_stock_loop_that_refuses_epochs(train):
 
 
 def test_a_stock_loop_undoes_a_fine_tuning_that_harms(train, tmp_path):
-    train("start", "--epochs", 1)
+    train("start", "--epochs", 1, "--cfg-options", "data.max_photos=2")
     ruin = "optim_wrapper = dict(optimizer=dict(lr=1.0))\nparam_scheduler = []\n"
     extra = BY_ITER.format(steps=4) + ENDLESS + GUARD + ruin
     assert "keeps its starting" in train("run", "--init", tmp_path / "start", extra=extra).err
@@ -78,7 +79,7 @@ def test_a_stock_loop_undoes_a_fine_tuning_that_harms(train, tmp_path):
 
 
 def test_a_repeated_data_set_trains_and_is_cross_validated(train, scenes, tmp_path):
-    train("start", "--epochs", 1)
+    train("start", "--epochs", 1, "--cfg-options", "data.max_photos=2")
     wrapped = """
 train_dataloader["dataset"] = dict(
     _delete_=True, type="RepeatDataset", times=2,
@@ -105,7 +106,7 @@ def test_a_rate_that_was_lowered_on_a_plateau_stays_lowered_after_a_resume(train
 ARGUMENTS = {
     "Exponential": {"gamma": 0.5},
     "MultiStep": {"milestones": [1, 3]},
-    "CosineAnnealing": {"eta_min": 0},
+    "CosineAnnealing": {"eta_min": 0.01},
     "Step": {"step_size": 2},
     "OneCycle": {"eta_max": 0.1, "pct_start": 0.5},
     "CosineRestart": {"periods": [2, 2], "restart_weights": [1, 0.5]},
@@ -129,7 +130,7 @@ def test_every_registered_scheduler_is_counted_in_steps():
     names = {name for name in names if name.endswith(("LR", "Momentum"))}
     assert len(names) > 20
     for name in names:
-        kind = name.removesuffix("LR").removesuffix("Momentum")
+        kind = re.sub("(LR|Momentum)$", "", name)
         config = {"type": name, "end": 4, **ARGUMENTS.get(kind, {})}
         ours = scheduled(in_steps(config, 5, 1), 20)
         if kind in ("Exponential", "MultiStep", "Step", "CosineAnnealing", "CosineRestart"):
