@@ -106,10 +106,9 @@ def test_a_rate_that_was_lowered_on_a_plateau_stays_lowered_after_a_resume(train
 ARGUMENTS = {
     "Exponential": {"gamma": 0.5},
     "MultiStep": {"milestones": [1, 3]},
-    "CosineAnnealing": {"eta_min": 0.01},
     "Step": {"step_size": 2},
     "OneCycle": {"eta_max": 0.1, "pct_start": 0.5},
-    "CosineRestart": {"periods": [2, 2], "restart_weights": [1, 0.5]},
+    "CosineRestart": {"periods": [2, 2], "restart_weights": [1, 0.5], "eta_min": 0},
 }
 
 

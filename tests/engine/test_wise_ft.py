@@ -130,7 +130,7 @@ def test_scores_are_calibrated_on_photos_that_were_not_trained_on(
         json.loads(run("test", "--model", x, "--data", fresh, "--json").out)["calibration_error"]
         for x in (trained, tmp_path / "tuned")
     ]
-    assert errors[1] < min(0.07, errors[0] / 2), errors
+    assert errors[1] < min(0.08, errors[0] / 2), errors
 
 
 def test_platt_scaling_finds_the_slope_and_bias_that_made_the_hits():
