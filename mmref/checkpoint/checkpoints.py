@@ -87,7 +87,7 @@ def read_checkpoint(path: Path, shown_as: str | None = None) -> dict:
             ) from error
         cause = f": {error}" if is_excess(error) else ", cut short, or not a checkpoint"
         raise MMRefError(f"{name} is damaged{cause}.") from error
-    checkpoint = content if isinstance(content, dict) else {}
+    checkpoint: dict = content if isinstance(content, dict) else {}
     if "state_dict" not in checkpoint:  # Swin's and DeiT's authors keep theirs under "model".
         checkpoint = {"state_dict": checkpoint.get("model", content)}
     weights = checkpoint["state_dict"]
