@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any, NoReturn
 
@@ -18,6 +18,7 @@ from mmref.structures.answers import (
     distinct_objects,
 )
 from mmref.structures.geometry import Placement
+from mmref.structures.masks import CroppedMask
 from mmref.utils.errors import MMRefError
 from mmref.utils.photos import PhotoLike, read_photo
 from mmref.utils.words import split_words
@@ -76,6 +77,7 @@ class Predictor:
         min_score: float | None = None,
         *,
         find_all: bool = False,
+        masks: bool = False,
     ) -> list[Answer]:
         """An answer for each text, in order. A text with no known word gets no box.
 
@@ -83,12 +85,14 @@ class Predictor:
             top_k: How many distinct objects to give as `box` and `others`, meant or not.
             min_score: Leave out what scores less, and give the best guess if it scores as much.
             find_all: Give every match, even for a singular text.
+            masks: Give each of the `objects` its mask.
         """
         check_choice(top_k, min_score)
         texts, finds_sets = self.encode_texts(texts), self.backend.finds_sets
         count = 1 if top_k == 1 else top_k * _SHORTLIST_PER_OBJECT
         count = max(count, MAX_OBJECTS) if finds_sets or find_all else count
-        boxes, scores, _ = self.rank(self.encode(photo), texts, count)
+        photo = self.encode(photo, masks=masks)
+        boxes, scores, _ = self.rank(photo, texts, count)
         answers, least = [], min_score or 0.0
         for row, text in enumerate(texts.texts):
             own = np.full_like(scores[row], -1) if text in texts.unanswerable else scores[row]
@@ -100,7 +104,25 @@ class Predictor:
             box, score = sure[0].box if has_box else None, guesses[0].score if guesses else 0.0
             unknown = tuple(texts.unknown_words[row])
             answers.append(Answer(text, box, score, tuple(sure[1:]), unknown, objects))
-        return answers
+        return self._with_masks(photo, answers) if masks else answers
+
+    def _with_masks(self, photo: EncodedPhoto, answers: list[Answer]) -> list[Answer]:
+        boxes = [found.box for answer in answers for found in answer.objects]
+        masks = {found.box: found.cropped_mask for found in self.segment(photo, boxes)}
+        return [
+            replace(x, objects=tuple(replace(y, cropped_mask=masks[y.box]) for y in x.objects))
+            for x in answers
+        ]
+
+    def segment(self, photo: PhotoLike | EncodedPhoto, boxes: Any) -> list[Found]:
+        """The mask of the object in each of `boxes` (N, 4), in order."""
+        size = self.encode(photo).placement.photo_size
+        found = []
+        for box in np.reshape(boxes, (-1, 4)).astype(float):
+            left, top, right, bottom = box.round().clip(0, size * 2).astype(int).tolist()
+            mask = CroppedMask.of(np.ones((bottom - top, right - left), bool), (left, top), size)
+            found.append(Found(tuple(box.tolist()), 1.0, mask))
+        return found
 
     def ground_batch(
         self,
@@ -110,6 +132,7 @@ class Predictor:
         min_score: float | None = None,
         *,
         find_all: bool = False,
+        masks: bool = False,
     ) -> Iterator[list[Answer]]:
         """The same texts on each photo in turn. Photos are read as answers are taken.
 
@@ -118,13 +141,17 @@ class Predictor:
         check_choice(top_k, min_score)
         texts = self.encode_texts(texts)
         return (
-            self.ground(photo, texts, top_k, min_score, find_all=find_all)
+            self.ground(photo, texts, top_k, min_score, find_all=find_all, masks=masks)
             for batch in batches(self._fit_each(photos), _PHOTOS_AT_ONCE)
             for photo in self._encode_the_rest(batch)
         )
 
     def encode(
-        self, photo: PhotoLike | EncodedPhoto, candidates: Regions | None = None
+        self,
+        photo: PhotoLike | EncodedPhoto,
+        candidates: Regions | None = None,
+        *,
+        masks: bool = False,
     ) -> EncodedPhoto:
         """Do a photo's share of the work once. A two-stage model can be given its `candidates`."""
         if isinstance(photo, EncodedPhoto):

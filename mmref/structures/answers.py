@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mmref.structures.geometry import box_iou
+from mmref.structures.masks import CroppedMask
 
 Box = tuple[float, float, float, float]
 
@@ -22,14 +23,25 @@ class Candidate(NamedTuple):
 
 @dataclass(frozen=True)
 class Found:
-    """One of the objects that a text means."""
+    """One of the objects that a text means. It has a mask if masks were asked for."""
 
     box: Box
     score: float
-    mask: np.ndarray | None = field(default=None, compare=False)
+    cropped_mask: CroppedMask | None = field(default=None, repr=False)
+
+    @property
+    def mask(self) -> np.ndarray | None:
+        """A bool array of the photo's height and width, made anew at each access."""
+        return self.cropped_mask.full() if self.cropped_mask else None
+
+    @property
+    def rle(self) -> dict | None:
+        """The mask in COCO's compressed run-length form."""
+        return self.cropped_mask.rle() if self.cropped_mask else None
 
     def to_json(self) -> dict:
-        return {"box": list(self.box), "score": self.score}
+        fields = {"box": list(self.box), "score": self.score}
+        return {**fields, "mask": self.rle} if self.cropped_mask else fields
 
 
 @dataclass(frozen=True)
