@@ -11,6 +11,7 @@ from typing import Any
 
 from mmref.config.overrides import registered
 from mmref.structures.records import Record
+from mmref.utils.errors import MMRefError
 from mmref.utils.nested import nested_dicts
 
 
@@ -26,4 +27,15 @@ def learn_from(config: dict, records: Sequence[Record]) -> dict:
     for _, part, kind in learners(config):
         if hasattr(kind, "learn"):
             part.update(kind.learn(part, records))
+    finds_sets = any(getattr(kind, "finds_sets", False) for kind in registered(config.get("type")))
+    if not (finds_sets or config.get("finds_sets")):
+        _require_single_targets(config, records)
     return config
+
+
+def _require_single_targets(config: dict, records: Sequence[Record]) -> None:
+    if example := next((record for record in records if record.has_sets), None):
+        raise MMRefError(
+            f"{config.get('type')} learns one object a text, but a text about {example.image} "
+            "means none or several. Leave such texts out, or train RCCF or a re-ranking model."
+        )

@@ -28,3 +28,9 @@ def target_rows(sample: DetDataSample) -> Tensor:
 def target_boxes(sample: DetDataSample) -> Tensor:
     """(Q, 4): each expression's box, where each has one target."""
     return sample.gt_instances.bboxes[target_rows(sample)]
+
+
+def target_overlaps(boxes: Tensor, sample: DetDataSample) -> Tensor:
+    """(Q, k, N): IoUs of each expression's `boxes` (Q, k, 4) with its targets; 0 with the rest."""
+    ious = overlaps(boxes.detach()[:, :, None], sample.gt_instances.bboxes)[0]
+    return ious * sample.expressions.targets[:, None]

@@ -59,6 +59,11 @@ class Record:
         return np.column_stack([~self.targets.any(1), self.targets]).argmax(1) - 1
 
     @property
+    def has_sets(self) -> bool:
+        """Whether any expression means no object, or several."""
+        return bool((self.targets.sum(1) != 1).any())
+
+    @property
     def is_mentioned(self) -> np.ndarray:
         """(N,) whether any expression means each object."""
         return np.asarray(self.targets.any(0))

@@ -73,7 +73,7 @@ def test_the_order_of_candidates_does_not_matter():
     listed |= {"prior": torch.randn(2, 5), "evidence": torch.randn(2, 5, 3, 2)}
     order = torch.randperm(5)
     shuffled = {key: value[:, order] for key, value in listed.items()}
-    torch.testing.assert_close(head(shuffled, texts), head(listed, texts)[:, order])
+    torch.testing.assert_close(head(shuffled, texts)[0], head(listed, texts)[0][:, order])
 
 
 def test_boxes_of_one_object_add_up_and_none_of_them_takes_part():

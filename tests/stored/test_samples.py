@@ -9,7 +9,7 @@ from mmref.checkpoint.model_folder import read_model
 
 from .samples import NEWEST, ROOT, TABLE, answers, training
 
-SAMPLES = sorted(ROOT.glob("v*/*/"))
+SAMPLES = sorted(ROOT.glob("v[0-9]/*/"))
 each_sample = pytest.mark.parametrize("sample", SAMPLES, ids=lambda x: f"{x.parent.name}/{x.name}")
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple, cast
 import torch
 import torch.nn.functional as F
 from mmdet.registry import MODELS
+from mmdet.structures import DetDataSample
 from torch import Tensor, nn
 
 from mmref.models.base import Features, unbind
@@ -164,15 +165,41 @@ class CorrelationHead(nn.Module):
         return Targets(heat, cells[:, 1:] * width + cells[:, :1], sizes, offsets)
 
     def loss(self, photos: list[Features], texts: list[Features], truth: list[Tensor]) -> Features:
-        """Eq. 1-3, summed over expressions; `truth` has a (Q, 4) for each photo.
-
-        As in CenterNet, each L1 term is the mean over its two coordinates.
-        """
+        """Eq. 1-3, summed over expressions; `truth` has a (Q, 4) for each photo."""
         wanted = self.targets(torch.cat(truth), *photos[0]["inside"].shape)
-        picks = wanted.picks.split([len(part) for part in truth])
-        size, offset = (values[:, 0] for values in self.regress(photos, texts, picks))
         return {
-            "loss_centre": focal_loss(torch.cat(list(map(self.score, photos, texts))), wanted.heat),
+            **self._centre_loss(photos, texts, wanted.heat),
+            **self._box_losses(photos, texts, wanted, list(map(len, truth))),
+        }
+
+    def set_loss(
+        self, photos: list[Features], texts: list[Features], samples: Sequence[DetDataSample]
+    ) -> Features:
+        """The same for any number of targets: an expression's heat map has a peak at each."""
+        heat, asked, truth = [], [], []
+        for photo, own, sample in zip(photos, texts, samples, strict=True):
+            objects, targets = sample.gt_instances.bboxes, sample.expressions.targets
+            rows, columns = targets.nonzero().unbind(1)
+            peaks = self.targets(objects, *photo["inside"].shape).heat[columns]
+            blank = peaks.new_zeros(len(targets), peaks.shape[1])
+            heat.append(blank.scatter_reduce(0, rows[:, None].expand_as(peaks), peaks, "amax"))
+            asked.append({key: value[rows] for key, value in own.items()})
+            truth.append(objects[columns])
+        wanted = self.targets(torch.cat(truth), *photos[0]["inside"].shape)
+        return {
+            **self._centre_loss(photos, texts, torch.cat(heat)),
+            **self._box_losses(photos, asked, wanted, list(map(len, truth))),
+        }
+
+    def _centre_loss(self, photos: list[Features], texts: list[Features], heat: Tensor) -> Features:
+        return {"loss_centre": focal_loss(torch.cat(list(map(self.score, photos, texts))), heat)}
+
+    def _box_losses(
+        self, photos: list[Features], texts: list[Features], wanted: Targets, counts: list[int]
+    ) -> Features:
+        """As in CenterNet, each L1 term is the mean over its two coordinates."""
+        size, offset = (x[:, 0] for x in self.regress(photos, texts, wanted.picks.split(counts)))
+        return {
             "loss_size": self.size_weight * (size - wanted.sizes).abs().sum() / 2,
             "loss_offset": self.offset_weight * (offset - wanted.offsets).abs().sum() / 2,
         }

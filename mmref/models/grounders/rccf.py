@@ -11,10 +11,14 @@ from torch import Tensor, nn
 
 from mmref.models.backbones.probing import as_levels, build_backbone
 from mmref.models.base import Features, Grounder
-from mmref.models.boxes import target_boxes
+from mmref.models.boxes import target_boxes, target_overlaps
 from mmref.models.necks.align import AlignLevels
+from mmref.models.sets import calibrated, learn_finds_sets, set_calibration_loss
 from mmref.models.text.base import TextEncoder
 from mmref.structures.geometry import Frame
+from mmref.structures.thresholds import HIT_IOU
+
+_CALIBRATED_PEAKS = 8
 
 
 def build_parts(
@@ -35,10 +39,29 @@ def build_parts(
 
 @MODELS.register_module()
 class RCCF(Grounder):
-    """One stage: the text becomes a filter, and the candidates are the cells of its response."""
+    """One stage: the text becomes a filter, and the candidates are the cells of its response.
 
-    def __init__(self, backbone: dict, head: dict, neck: dict | None = None, **base: Any) -> None:
+    Args:
+        finds_sets: Learned from the data. Each high peak is then an object, and has a calibrated
+            score.
+    """
+
+    silent_parts = ("calibration",)
+    learned_fields = ("finds_sets",)
+    learn = staticmethod(learn_finds_sets)
+
+    def __init__(
+        self,
+        backbone: dict,
+        head: dict,
+        neck: dict | None = None,
+        finds_sets: bool = False,
+        **base: Any,
+    ) -> None:
         super().__init__(**base)
+        self.finds_sets = finds_sets
+        if finds_sets:
+            self.calibration = nn.Parameter(torch.zeros(2))
         self.backbone, self.neck, self.align, self.head = build_parts(
             backbone, neck, head, self.text_encoder, self.frame
         )
@@ -65,13 +88,28 @@ class RCCF(Grounder):
     def boxes(self, photo: Features, texts: Features, picks: Tensor) -> Tensor:
         return self.head.boxes(photo, texts, picks)
 
+    def confidence(self, photo: Features, scores: Tensor) -> Tensor:
+        return (calibrated(scores, self.calibration) if self.finds_sets else scores).sigmoid()
+
     def eligible(self, photo: Features, scores: Tensor) -> Tensor:
         return self.head.peaks(photo, scores)
 
     def compute_loss(
         self, photos: list[Features], texts: list[Features], samples: Sequence[DetDataSample]
     ) -> Features:
-        return self.head.loss(photos, texts, list(map(target_boxes, samples)))
+        if not self.finds_sets:
+            return self.head.loss(photos, texts, list(map(target_boxes, samples)))
+        surprise = torch.cat(list(map(self._calibration_loss, photos, texts, samples)))
+        return {**self.head.set_loss(photos, texts, samples), "loss_calibration": surprise.sum()}
+
+    def _calibration_loss(self, photo: Features, texts: Features, sample: DetDataSample) -> Tensor:
+        """The focal loss leaves true peaks well under 1."""
+        with torch.no_grad():
+            peaks = self.eligible(photo, self.score(photo, texts).float())
+            logits, picks = peaks.topk(min(_CALIBRATED_PEAKS, peaks.shape[1]))
+            boxes = self.boxes(photo, texts, picks)
+        hits = (target_overlaps(boxes, sample) >= HIT_IOU).any(2)
+        return set_calibration_loss(logits, boxes, hits, self.calibration)
 
     def explain(self, photo: Features, texts: Features, picks: Tensor) -> Features:
         heat = self.score(photo, texts).float().sigmoid().unflatten(1, photo["inside"].shape)

@@ -15,12 +15,17 @@ from mmengine.structures import InstanceData
 from torch import Tensor, nn
 
 from mmref.models.base import Features, Grounder, concatenate, windows_of
-from mmref.models.boxes import overlaps, target_boxes
+from mmref.models.boxes import overlaps
 from mmref.models.rerank.evidence import EvidenceSources
-from mmref.models.rerank.losses import absent_rows, choice_losses, proposal_loss
+from mmref.models.rerank.losses import (
+    absent_rows,
+    compare_with_targets,
+    proposal_loss,
+    ranking_loss,
+)
 from mmref.models.rerank.stage import NO_OBJECT, Stage
+from mmref.models.sets import calibrated, learn_finds_sets, set_calibration_loss
 from mmref.structures.records import Record
-from mmref.structures.thresholds import HIT_IOU
 from mmref.utils.tokenizers import JointTokenizer
 from mmref.utils.words import Tokenizer
 
@@ -51,11 +56,13 @@ class Reranker(Grounder):
         has_every_object: Whether every object in the training photos has a label. If not, what
             is unlabelled is taught neither as background nor as absent. By default, it has if it
             `lists_unmentioned` objects, which is learned from the data.
+        finds_sets: Learned from the data. Each box then gets a score of its own: its logit as the
+            one answer, plus a learned offset for the other objects that the text means.
     """
 
     needs_fp32 = True  # Rounding decides near ties for a proposal's place, and all boxes compete.
-    silent_parts = ("evidence.",)  # A stored model that gains these still gives its answers.
-    learned_fields = ("has_photos_to_spare", "lists_unmentioned")
+    silent_parts = ("evidence.", "set_offset.")  # They start with no effect on a stored model.
+    learned_fields = ("has_photos_to_spare", "lists_unmentioned", "finds_sets")
 
     @staticmethod
     def learn(config: dict, records: Sequence[Record]) -> dict:
@@ -64,6 +71,7 @@ class Reranker(Grounder):
         for record in records:
             has_context[record.set_name].append(not record.is_mentioned.all())
         return {
+            **learn_finds_sets(config, records),
             "has_photos_to_spare": len(names) >= _FEWEST_TO_SPARE_FROM,
             "lists_unmentioned": all(fmean(x) >= _LEAST_WITH_CONTEXT for x in has_context.values()),
         }
@@ -79,6 +87,7 @@ class Reranker(Grounder):
         has_every_object: bool | None = None,
         lists_unmentioned: bool = True,
         evidence: Sequence[dict] = (),
+        finds_sets: bool = False,
         **base: Any,
     ) -> None:
         super().__init__(**base)
@@ -95,17 +104,23 @@ class Reranker(Grounder):
             self.pixel_mean, self.pixel_std = map(torch.tensor, self.stage.pixel_statistics)
         if has_every_object is None:
             has_every_object = lists_unmentioned
-        self.shortlist, self.absent = shortlist, absent if has_every_object else 0
-        self.stage.has_every_object, self.can_answer = (
-            has_every_object,
-            not self.stage.uses_gt_proposals,
+        self.stage.has_every_object = has_every_object
+        self.stage.finds_sets = self.finds_sets = finds_sets
+        self.can_answer = not self.stage.uses_gt_proposals
+        # A text about a set, such as "not the dog", may fit a photo that lacks its targets' kind.
+        self.shortlist, self.absent = (
+            shortlist,
+            absent if has_every_object and not finds_sets else 0,
         )
+        if finds_sets:
+            width = self.head.channels
+            self.set_offset = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 1))
+            for weight in self.set_offset[1].parameters():
+                nn.init.zeros_(weight)
+        self.all_calibrate = not calibration_share
         self.calibration_share = calibration_share if has_photos_to_spare else 0.0
-        self.calibrates_itself, self.all_calibrate = (
-            self.calibration_share > 0,
-            not calibration_share,
-        )
-        self.calibration = nn.Parameter(torch.zeros(2))  # The logarithm of a slope, and a bias.
+        self.calibrates_itself = self.calibration_share > 0
+        self.calibration = nn.Parameter(torch.zeros(2))
 
     @property
     def tokenizer(self) -> Tokenizer:
@@ -162,12 +177,15 @@ class Reranker(Grounder):
 
     def score(self, photo: Features, texts: Features) -> Tensor:
         listed = self.list_candidates(photo, texts)
-        scores = self._calibrated(_consensus(self.head(listed, texts), listed["layout"]))
+        scores = calibrated(self._judge(listed, texts)[1], self.calibration)
         unlisted = scores.new_full((scores.shape[0], photo["boxes"].shape[0]), -torch.inf)
         return unlisted.scatter(1, listed["places"], scores)
 
-    def _calibrated(self, scores: Tensor) -> Tensor:
-        return scores * self.calibration[0].exp() + self.calibration[1]
+    def _judge(self, listed: Features, texts: Features) -> tuple[Tensor, Tensor]:
+        """(Q, k) each: the head's logits, and the logit of each box being right."""
+        logits, states = self.head(listed, texts)
+        scores = _consensus(logits, listed["layout"])
+        return logits, scores + self.set_offset(states)[..., 0] if self.finds_sets else scores
 
     def boxes(self, photo: Features, texts: Features, picks: Tensor) -> Tensor:
         return photo["boxes"][picks]
@@ -193,30 +211,42 @@ class Reranker(Grounder):
         self, photos: list[Features], texts: list[Features], samples: Sequence[DetDataSample]
     ) -> Features:
         pooled, records = concatenate(texts), [sample.record for sample in samples]
-        asked, truth, set_aside = [], [], []
-        for own, sample, negatives in zip(
-            texts, samples, absent_rows(records, self.absent), strict=True
-        ):
-            asked.append({key: torch.cat([own[key], pooled[key][negatives]]) for key in own})
-            truth.append(F.pad(target_boxes(sample), (0, 0, 0, len(negatives)), value=torch.nan))
-            set_aside += [is_set_aside(sample.img_path, self.calibration_share)] * len(truth[-1])
-        listed = concatenate(list(map(self.list_candidates, photos, asked)))
-        logits, boxes = self.head(listed, concatenate(asked)), torch.cat(truth)
-        ious = overlaps(listed["boxes"].detach(), boxes[:, None])[0].nan_to_num(0.0)
-        aside = torch.tensor(set_aside, device=logits.device)
-
-        ranking, misplacement = choice_losses(logits, listed["boxes"], boxes, ious)
-        best, choice = _consensus(logits.detach(), listed["layout"]).max(1)
-        is_hit = (ious.gather(1, choice[:, None])[:, 0] >= HIT_IOU).float()
-        surprise = F.binary_cross_entropy_with_logits(
-            self._calibrated(best), is_hit, reduction="none"
+        negatives = absent_rows(records, self.absent) if self.absent else [[]] * len(samples)
+        asked = [
+            {key: torch.cat([own[key], pooled[key][rows]]) for key in own}
+            for own, rows in zip(texts, negatives, strict=True)
+        ]
+        lists = list(map(self.list_candidates, photos, asked))
+        truth = concatenate(
+            [compare_with_targets(x["boxes"], y) for x, y in zip(lists, samples, strict=True)]
         )
-        calibrates = (aside | self.all_calibrate) & boxes[:, 0].isfinite()
+        listed = concatenate(lists)
+        logits, scores = self._judge(listed, concatenate(asked))
+        aside = torch.tensor(
+            [
+                is_set_aside(sample.img_path, self.calibration_share)
+                for sample, own in zip(samples, lists, strict=True)
+                for _ in range(len(own["boxes"]))
+            ],
+            device=logits.device,
+        )
+        losses = {
+            "loss_rank": ranking_loss(logits, truth["wanted"]),
+            "loss_box": truth["misplacement"],  # Constant, unless the head refines boxes.
+        }
+        if self.finds_sets:
+            hits = truth["hits"].float()
+            losses["loss_set"] = F.binary_cross_entropy_with_logits(
+                scores, hits, reduction="none"
+            ).sum(1)
+        else:  # Only the best box is an answer.
+            best = scores.argmax(1, keepdim=True)
+            scores = scores.where(best == torch.arange(scores.shape[1]).to(best), -torch.inf)
+        surprise = set_calibration_loss(scores, listed["boxes"], truth["hits"], self.calibration)
         return {
             **self._finding_losses(photos, texts, samples),
-            "loss_rank": (ranking * ~aside).sum(),
-            "loss_box": (misplacement * ~aside).sum(),  # Constant, unless the head refines boxes.
-            "loss_calibration": (surprise * calibrates).sum(),
+            **{name: (loss * ~aside).sum() for name, loss in losses.items()},
+            "loss_calibration": (surprise * ((aside | self.all_calibrate) & truth["is_own"])).sum(),
         }
 
     def _finding_losses(

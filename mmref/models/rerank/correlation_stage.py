@@ -78,15 +78,18 @@ class CorrelationStage(Stage):
     def loss(
         self, photos: list[Features], texts: list[Features], samples: Sequence[DetDataSample]
     ) -> Features:
-        losses = self.head.loss(photos, texts, list(map(target_boxes, samples)))
+        if self.finds_sets:
+            losses = self.head.set_loss(photos, texts, samples)
+        else:
+            losses = self.head.loss(photos, texts, list(map(target_boxes, samples)))
         found = []
         for photo, sample in zip(photos, samples, strict=True):
             boxes = sample.gt_instances.bboxes
             centres = centres_of(boxes)
             in_view = ((centres >= 0) & (centres <= sample.placement.canvas_size[0])).all(1)
             heat = self.head.targets(boxes[in_view], *photo["inside"].shape).heat
-            weight = len(sample.expressions) / len(heat)
-            response, heat = photo["response"], heat.amax(0, keepdim=True)
+            weight = len(sample.expressions) / max(1, len(heat))
+            response, heat = photo["response"], F.pad(heat, (0, 0, 0, 1)).amax(0, keepdim=True)
             if not self.has_every_object:
                 response = response.masked_fill(may_be_unlabelled(response, heat == 0), NO_OBJECT)
             found.append(weight * focal_loss(response, heat))

@@ -156,6 +156,8 @@ class DetectorStage(Stage):
         for photo, sample in () if self.uses_gt_proposals else zip(photos, samples, strict=True):
             objects = (sample.gt_instances.bboxes / self.size).clamp(0, 1)
             labels = [self.labels.get(name, -1) for name in sample.record.categories]
+            if not labels:  # An empty box owns no cell, so all are background.
+                objects, labels = objects.new_zeros(1, 4), [-1]
             names = objects.new_tensor(labels).long()
             losses = self.detector.loss(photo, objects, names, self.has_every_object)
             for name, loss in losses.items():

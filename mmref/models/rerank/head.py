@@ -192,8 +192,8 @@ class RerankHead(nn.Module):
             "mask": text.mask,
         }
 
-    def forward(self, listed: Features, texts: Features) -> Tensor:
-        """(Q, k) logits, against zero for "none of them".
+    def forward(self, listed: Features, texts: Features) -> tuple[Tensor, Tensor]:
+        """(Q, k) logits, against zero for "none of them"; and the candidates' states (Q, k, C).
 
         Args:
             listed: Each expression's `tokens`, `layout`, `prior` and `evidence`, all (Q, k, ...).
@@ -209,4 +209,4 @@ class RerankHead(nn.Module):
             if self.count is not None and layer is self.layers[-1]:
                 x = x + self.count(x, texts["sentence"], lie_towards(listed["layout"]))
             x = layer(x, pairs, texts, evidence)
-        return self.judge(x)[..., 0].float() + self.trust * lead
+        return self.judge(x)[..., 0].float() + self.trust * lead, x

@@ -8,26 +8,39 @@ from mmdet.structures import DetDataSample
 from torch import Tensor
 
 from mmref.models.base import Features
-from mmref.models.boxes import overlaps, sizes_of
+from mmref.models.boxes import overlaps, sizes_of, target_overlaps
 from mmref.structures.records import Record
 from mmref.structures.thresholds import HIT_IOU
 
 _NEAR_IOU = 0.35
 
 
-def choice_losses(
-    logits: Tensor, boxes: Tensor, truth: Tensor, ious: Tensor
-) -> tuple[Tensor, Tensor]:
-    """(Q,) each: for the ranking of the listed `boxes`, and for the edges of those that hit.
+def compare_with_targets(boxes: Tensor, sample: DetDataSample) -> Features:
+    """For each expression's listed `boxes` (Q, k, 4). Rows past the sample's own have no target.
 
-    The better a box overlaps, the more it should be chosen; with no hit, "none" should.
+    Returns:
+        hits: (Q, k) whether a box is right for some target.
+        wanted: (Q, k) its share of the choice. Targets share alike, and better boxes get more.
+        misplacement: (Q,) how far the edges of those that hit are off, by those shares.
+        is_own: (Q,) whether the expression is the sample's own.
     """
-    wanted = torch.where(ious >= HIT_IOU, ious**4, 0.0)
-    errors = _box_errors(boxes, truth.nan_to_num(0.0)[:, None])
-    misplacement = (errors * F.normalize(wanted, 1)).sum(1)
+    count = len(sample.expressions)
+    ious = F.pad(target_overlaps(boxes[:count], sample), (0, 0, 0, 0, 0, len(boxes) - count))
+    shares = F.normalize(torch.where(ious >= HIT_IOU, ious**4, 0.0), 1, 1)
+    shares = shares / shares.sum((1, 2), keepdim=True).clamp(min=1)
+    errors = _box_errors(boxes[:, :, None], sample.gt_instances.bboxes)
+    return {
+        "hits": (ious >= HIT_IOU).any(2),
+        "wanted": shares.sum(2),
+        "misplacement": (errors * shares).sum((1, 2)),
+        "is_own": torch.arange(len(boxes), device=boxes.device) < count,
+    }
+
+
+def ranking_loss(logits: Tensor, wanted: Tensor) -> Tensor:
+    """(Q,): a softmax over the shortlist and "none of them", which is wanted if no box hits."""
     wanted = torch.cat([wanted, wanted.sum(1, keepdim=True) == 0], 1)
-    ranking = F.cross_entropy(F.pad(logits, (0, 1)), F.normalize(wanted, 1), reduction="none")
-    return ranking, misplacement
+    return F.cross_entropy(F.pad(logits, (0, 1)), wanted, reduction="none")
 
 
 def proposal_loss(
@@ -37,7 +50,7 @@ def proposal_loss(
     losses = []
     for photo, sample in zip(photos, samples, strict=True):
         boxes, fit = photo["boxes"][:count], photo["fit"][:count]
-        objects = sample.gt_instances.bboxes
+        objects = F.pad(sample.gt_instances.bboxes, (0, 0, 0, 1))  # A photo may have none.
         ious, nearest = overlaps(boxes.detach()[:, None], objects)[0].max(1)
         shares = F.normalize(ious * (ious > _NEAR_IOU), 1, 0)
         loss = (_box_errors(boxes, objects[nearest]) * shares).sum()

@@ -37,6 +37,7 @@ class Stage(BaseModule, ABC):
     appearance_channels: int
     evidence_channels = 1
     uses_gt_proposals = False
+    finds_sets = False  # Whether a text may have no target, or several.
     has_every_object = True  # Whether what the training data leaves unlabelled is background.
     pixel_statistics: tuple[Sequence[float], ...] = ()  # A mean and a deviation that it insists on.
 
