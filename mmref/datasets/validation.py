@@ -92,7 +92,7 @@ class Validator:
                 if photo_check != PhotoCheck.NONE and not is_trusted:
                     size = _measure(path, size, photo_check)
             except MMRefError as error:
-                rows = sorted(set().union(*_rows_by_object(raw).values()))
+                rows = sorted({*raw.text_rows, *filter(None, raw.box_rows)})
                 self.verdict.photo_faults += self._findings(rows or [None], str(error))
                 self._record(split, raw, path, size)  # Its rows may have faults of their own.
             else:
@@ -128,16 +128,21 @@ class Validator:
         if bad_boxes or bad_texts:
             kept = [index for index in range(len(boxes)) if index not in bad_boxes]
             places = {old: new for new, old in enumerate(kept)}
-            said = [i for i, old in enumerate(targets) if old in places and i not in bad_texts]
+            said = [
+                i for i, x in enumerate(targets) if bad_boxes.isdisjoint(x) and i not in bad_texts
+            ]
             unusable = [str(texts[i]) for i in sorted(set(range(len(texts))) - set(said))]
             boxes, categories = [boxes[i] for i in kept], [categories[i] for i in kept]
-            texts, targets = [texts[i] for i in said], [places[targets[i]] for i in said]
+            texts = [texts[i] for i in said]
+            targets = [tuple(places[old] for old in targets[i]) for i in said]
+        table = np.zeros((len(texts), len(boxes)), bool)
+        table.put([i * len(boxes) + x for i, meant in enumerate(targets) for x in meant], True)
         return Record(
             image=path,
             boxes=np.array(boxes, dtype=np.float32).reshape(-1, 4),
             categories=tuple(categories),
             texts=tuple(texts),
-            targets=np.array(targets, dtype=np.int64),
+            targets=table,
             split=split,
             set_name=self.source.name,
             size=size,
@@ -208,7 +213,7 @@ def _rows_by_object(raw: RawRecord) -> dict[int, set[int]]:
     rows = defaultdict(set)
     for index, row in (
         *enumerate(raw.box_rows),
-        *zip(raw.targets, raw.text_rows, strict=True),
+        *((x, row) for meant, row in zip(raw.targets, raw.text_rows, strict=True) for x in meant),
     ):
         if row is not None:
             rows[index].add(row)

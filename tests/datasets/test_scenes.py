@@ -5,8 +5,11 @@ from collections import Counter
 
 import numpy as np
 
-from mmref.datasets.scenes.generator import COLOURS, arrange, paint, write_scenes
-from mmref.datasets.scenes.language import KINDS, describe, kind_of
+from mmref.datasets.dataset import ExpressionDataset
+from mmref.datasets.scenes.generator import ATTRIBUTES, COLOURS, arrange, paint, write_scenes
+from mmref.datasets.scenes.language import KINDS, SET_KINDS, describe, kind_of
+from mmref.datasets.scenes.set_language import describe_sets
+from mmref.datasets.transforms.mirroring import mirror_text
 
 AXES = {"left": (0, 1), "right": (0, -1), "top": (1, 1), "bottom": (1, -1)}
 AXES |= {"above": AXES["top"], "below": AXES["bottom"]}
@@ -44,6 +47,50 @@ def test_each_expression_is_true_of_its_shape_alone():
             kinds[kind_of(text)] += 1
     assert kinds.keys() == KINDS.keys()
     assert min(kinds.values()) > 500
+
+
+def members(text, shapes):
+    """The set that `text` means. Its number, and each count in it, must be true as well."""
+    if " and " in text:
+        return [x for part in text.split(" and ") for x in members(part, shapes)]
+    parts = re.fullmatch(
+        r"(?:all )?the (two|three|four|five|six)? ?(.+?)(s)?(?: that \w+ not (?:a )?(\w+?)s?)?",
+        text,
+    )
+    count, name, plural, denied = parts.groups()
+    group = [x for x in named(name, shapes) if not (denied and named(denied, [x]))]
+    if group:
+        assert (len(group) > 1) == bool(plural)
+        assert not count or len(group) == ["two", "three", "four", "five", "six"].index(count) + 2
+        assert not denied or group != named(name, shapes)
+    else:
+        words = name.split()
+        assert any(sum(not named(word, [x]) for word in words) == 1 for x in shapes)
+    return group
+
+
+def test_each_expression_about_a_set_means_exactly_that_set_and_can_be_mirrored():
+    kinds = Counter()
+    for seed in range(100):
+        rng = random.Random(seed)
+        shapes = arrange(rng)
+        for text, targets in describe_sets(shapes, ATTRIBUTES, 20, rng):
+            assert members(text, shapes) == targets, text
+            assert len(set(targets)) == len(targets)
+            assert mirror_text(text) == text
+            kinds[kind_of(text, len(targets))] += 1
+    assert kinds.keys() == set(SET_KINDS)
+    assert min(kinds.values()) > 500
+
+
+def test_scenes_with_sets_load_with_every_kind(tmp_path):
+    table = write_scenes(tmp_path / "scenes", 0, 5, sets_of_objects=True)
+    records = list(ExpressionDataset(table, "val").records())
+    kinds = Counter(
+        kind for x in records for kind in map(kind_of, x.texts, x.targets.sum(1).tolist())
+    )
+    assert kinds.keys() == {*KINDS, *SET_KINDS}
+    assert [kinds[kind] for kind in SET_KINDS] == [10] * 4
 
 
 def test_boxes_are_tight_around_the_paint():

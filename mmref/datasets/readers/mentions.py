@@ -53,7 +53,8 @@ def collect(
                 if not isinstance(text, str):
                     raise MMRefError(f"The expression is {text!r}. Give it as a string.")
                 raw = collector.photo(split, photo.replace("\\", "/"), size, coco_id(photo))
-                collector.add(row, split, raw, box, text.strip(), category)
+                target = collector.add_object(row, split, raw, box, category)
+                raw.add_expression(row, text.strip(), (target,))
         except MALFORMED as error:
             collector.reject(row, split, error)
     return collector.finish()

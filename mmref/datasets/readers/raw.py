@@ -1,5 +1,6 @@
 """What a reader hands over: annotations grouped by photo, as written and not yet judged."""
 
+import bisect
 import functools
 import pickle
 import reprlib
@@ -54,8 +55,15 @@ class RawRecord(NamedTuple):
     categories: list[str]
     box_rows: list[int | None]
     texts: list[str]
-    targets: list[int]
+    targets: list[tuple[int, ...]]
     text_rows: list[int]
+
+    def add_expression(self, row: int, text: str, targets: tuple[int, ...]) -> None:
+        """Keeps the expressions in the order of their rows."""
+        place = bisect.bisect(self.text_rows, row)
+        self.texts.insert(place, text)
+        self.targets.insert(place, targets)
+        self.text_rows.insert(place, row)
 
 
 @dataclass(frozen=True)
@@ -118,10 +126,8 @@ class Collector:
             raise MMRefError(f"The size of {name} is {size} here and {raw.size} further up.")
         return raw
 
-    def add(
-        self, row: int, split: str, raw: RawRecord, box: Box, text: str | None, category: str = ""
-    ) -> None:
-        """Add an expression, or with no `text` an object that this row does not mention."""
+    def add_object(self, row: int, split: str, raw: RawRecord, box: Box, category: str = "") -> int:
+        """The place in `raw` of the object with this box, which is added if it is new."""
         spelling = " ".join(unicodedata.normalize("NFKC", category).casefold().split())
         category = self._spellings.setdefault(spelling, category.strip())
         target = self._objects.setdefault((split, raw.name, box), len(raw.boxes))
@@ -136,10 +142,7 @@ class Collector:
                     "further up. Give it one category."
                 )
             raw.categories[target] = category
-        if text is not None:
-            raw.texts.append(text)
-            raw.targets.append(target)
-            raw.text_rows.append(row)
+        return target
 
     def reject(
         self, row: int, split: str | None, error: Exception, texts: Iterable[str] = ("",)
@@ -155,12 +158,12 @@ class Collector:
         if not self.raw_records and not self.faults:
             raise MMRefError(f"{self.file} holds no annotations. Add a row for each expression.")
         packed = {
-            split: pickle.dumps([raw for raw in self.raw_records[split].values() if raw.boxes])
+            split: pickle.dumps([x for x in self.raw_records[split].values() if x.boxes or x.texts])
             for split in sorted(self.raw_records, key=split_order)
         }
         raw_records = (raw for photos in self.raw_records.values() for raw in photos.values())
         only_mentioned = self.kind != "refer" and all(
-            len(set(raw.targets)) == len(raw.boxes) for raw in raw_records
+            len(set().union(*raw.targets)) == len(raw.boxes) for raw in raw_records
         )
         return Annotations(
             self.file, self.kind, packed, self.faults, self.notes, self.lost, only_mentioned

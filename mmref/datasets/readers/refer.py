@@ -156,5 +156,5 @@ def _add_ref(raw: RawRecord, places: dict[str, int], ref: _Ref, instances: _Inst
             )
         places[ref.object_id] = _add_object(raw, crowd, instances)
     raw.texts.extend(ref.texts)
-    raw.targets.extend([places[ref.object_id]] * len(ref.texts))
+    raw.targets.extend([(places[ref.object_id],)] * len(ref.texts))
     raw.text_rows.extend([ref.row] * len(ref.texts))

@@ -25,10 +25,11 @@ from mmref.datasets.readers.raw import (
     spell_split,
 )
 from mmref.datasets.readers.stated_sizes import SIZE_COLUMNS, StatedSizes
+from mmref.datasets.readers.target_sets import TargetSets, read_count
 from mmref.datasets.readers.text_files import open_text
 from mmref.utils.errors import MMRefError
 
-COLUMNS = frozenset({"image", "text", "category", "split", *CORNERS, *SIZED})
+COLUMNS = frozenset({"image", "text", "category", "split", "targets", *CORNERS, *SIZED})
 OPTIONAL_COLUMNS = frozenset({"unit", *CENTRED, *SIZE_COLUMNS})
 SAMPLED_PHOTOS, SAMPLED_BOXES = 256, 64  # Of a table, and of each photo, to judge the box form by.
 HEADER_WITHIN_LINES = 50
@@ -189,6 +190,7 @@ def _read_rows(
     numbers = NumberReader(lambda: column_cells(box_columns), usual_mark)
     has_splits = "split" in header and any(map(_text, column_cells(["split"])))
     collector, sizes = Collector(file, "table"), StatedSizes(header, numbers)
+    target_sets = TargetSets(collector)
     sample: dict[str, list[Box]] = {}
     is_in_pixels = False
     for row, cells in rows():
@@ -196,7 +198,8 @@ def _read_rows(
             collector.reject(row, None, cells)
             continue
         name, text = _text(cells.get("image")), _unguarded(_text(cells.get("text")))
-        if not name and not text and not any(_text(cells.get(key)) for key in box_columns):
+        has_box = any(_text(cells.get(key)) for key in box_columns)
+        if not (name or text or has_box):
             continue
         if (name.casefold(), text.casefold()) == ("image", "text"):
             continue  # Joined files repeat their header.
@@ -204,12 +207,18 @@ def _read_rows(
         try:
             if isinstance(cells.get("text"), list | dict | bytes):
                 raise MMRefError("The text is not one string. Give each expression its own row.")
-            values: Any = [numbers.read(cells.get(column), column) for column in box_columns]
-            box = corners(values, box_columns)
+            count = read_count(_text(cells.get("targets")), text, has_box)
+            values: Any = [numbers.read(cells.get(key), key) for key in box_columns if count]
             if split is None:
                 raise MMRefError("The split is missing, though other rows have one. Give it.")
             raw = collector.photo(split, name and posixpath.normpath(name.replace("\\", "/")))
-            collector.add(row, split, raw, box, text or None, _text(cells.get("category")))
+            if not count:
+                raw.add_expression(row, text, ())
+                continue
+            box = corners(values, box_columns)
+            target = collector.add_object(row, split, raw, box, _text(cells.get("category")))
+            if text:
+                target_sets.add(row, split, raw, text, count, target)
         except MMRefError as error:
             collector.reject(row, split, error)
             continue
@@ -222,6 +231,7 @@ def _read_rows(
         if not text and isinstance(blank := cells.get("text"), str) and blank:
             message = f"The text {blank!r} is blank, so the row is an object that nobody mentions."
             collector.notes.append(Finding(str(file), row, message))
+    target_sets.finish()
     collector.state_sizes(sizes.by_photo())
     return replace(collector.finish(), form=box_columns, sample={} if is_in_pixels else sample)
 

@@ -21,6 +21,10 @@ class Shape:
     def centre(self) -> tuple[float, float]:
         return (self.box[0] + self.box[2]) / 2, (self.box[1] + self.box[3]) / 2
 
+    @property
+    def attributes(self) -> tuple[str, str, str]:
+        return self.form, self.colour, self.size
+
     def names(self) -> list[str]:
         nouns = (self.form, "shape")
         adjectives = ("", f"{self.colour} ", f"{self.size} ", f"{self.size} {self.colour} ")
@@ -94,14 +98,20 @@ KINDS = {
     "ordinal": _ordinals,
     "relation": _relations,
 }
+SET_KINDS = ("plural", "conjunction", "negation", "absent")
 
 
-def describe(shapes: Sequence[Shape], per_kind: int, rng: random.Random) -> list[Expression]:
-    """Up to `per_kind` expressions of each kind, drawn from all that hold in the scene."""
+def group_by_name(shapes: Sequence[Shape]) -> Groups:
     groups: Groups = {}
     for shape in shapes:
         for name in shape.names():
             groups.setdefault(name, []).append(shape)
+    return groups
+
+
+def describe(shapes: Sequence[Shape], per_kind: int, rng: random.Random) -> list[Expression]:
+    """Up to `per_kind` expressions of each kind, drawn from all that hold in the scene."""
+    groups = group_by_name(shapes)
     expressions = []
     for generate in KINDS.values():
         possible = list(generate(groups))
@@ -109,9 +119,14 @@ def describe(shapes: Sequence[Shape], per_kind: int, rng: random.Random) -> list
     return expressions
 
 
-def kind_of(text: str) -> str:
-    """Which of `KINDS` a generated expression is."""
+def kind_of(text: str, targets: int = 1) -> str:
+    """Which of `KINDS` or `SET_KINDS` a generated expression with that many targets is."""
+    if not targets:
+        return "absent"
     patterns = {
+        "negation": " not ",
+        "conjunction": " and ",
+        "plural": "s$",
         "ordinal": " from ",
         "relation": " (of|above|below|nearest) ",
         "position": "most | the ",
