@@ -15,6 +15,7 @@ from mmengine.config import Config
 from mmengine.dist import get_dist_info
 from mmengine.evaluator import Evaluator
 from mmengine.logging import print_log
+from mmengine.model import BaseModel
 from mmengine.registry import DefaultScope
 from mmengine.structures import InstanceData
 from torch.utils.data import Subset
@@ -202,13 +203,13 @@ def data_to_score(config: Config, description: Json | None) -> ScoredData:
         counts["training_photos_unknown"] = True
     kept = [records[place] for place in places]
     left_out = {record.image for record in records} - {record.image for record in kept}
-    subset = Subset(dataset, places)
+    subset: Any = Subset(dataset, places)
     subset.metainfo = dataset.metainfo
     return ScoredData(subset, kept, sorted(left_out), counts)
 
 
 def evaluate_config(
-    model: Predictor | torch.nn.Module,
+    model: Predictor | BaseModel,
     config: Config,
     candidates: str = "det",
     show_dir: Path | None = None,

@@ -38,7 +38,8 @@ class Prediction:
 
 def read_predictions(file: Path) -> tuple[list[Prediction], list[str]]:
     """The answers, and the training photos that `mmref test --out` left out of them."""
-    predictions, left_out = [], []
+    predictions = []
+    left_out: list[str] = []
     for number, line in json_lines(file):
         try:
             prediction = _prediction(line)
