@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from mmref.evaluation.metric import GroundingMetric
+from mmref.structures.answers import Found
 from mmref.structures.records import Record
 
 
@@ -12,6 +13,8 @@ def sample(boxes, scores, split="val", **more):
     record = Record(
         "a.jpg", truth, ("",), ("it",) * count, np.zeros(count, int), split, "cups", (200, 200)
     )
+    objects = [[Found(x, y)] * (y >= 0) for x, y in zip(boxes, scores, strict=True)]
+    more |= {"objects": objects}
     answers = {"bboxes": boxes, "scores": scores, "unknown_words": [[]] * count, **more}
     return {"record": record, "pred_instances": answers}
 

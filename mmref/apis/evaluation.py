@@ -17,7 +17,6 @@ from mmengine.evaluator import Evaluator
 from mmengine.logging import print_log
 from mmengine.model import BaseModel
 from mmengine.registry import DefaultScope
-from mmengine.structures import InstanceData
 from torch.utils.data import Subset
 from tqdm import tqdm
 
@@ -30,7 +29,8 @@ from mmref.datasets.training_photos import TrainingPhotos
 from mmref.deploy.backend import Regions
 from mmref.evaluation.loop import ReadAhead, TestStep, plain_pipeline, run_test_loop
 from mmref.evaluation.metric import PLOTTED_PRECISION, GroundingMetric
-from mmref.structures.answers import Answer
+from mmref.models.pred_instances import pred_instances
+from mmref.structures.answers import MAX_OBJECTS, Answer
 from mmref.structures.records import Record, read_record_photo
 from mmref.utils.building import building
 from mmref.utils.errors import MMRefError
@@ -53,16 +53,14 @@ class PredictorStep:
     candidates: CandidateSource | None = None
 
     def __call__(self, data: dict) -> Sequence[DetDataSample]:
-        samples = data["data_samples"]
+        samples, finds_sets = data["data_samples"], self.predictor.backend.finds_sets
         for sample, photo in zip(samples, self._encode(data["inputs"], samples), strict=True):
             texts = self.predictor.encode_texts(sample.expressions.texts, allow_unknown=True)
-            found = (torch.tensor(x[:, 0]) for x in self.predictor.rank(photo, texts, 1))
-            boxes, scores, picks = found
-            sample.pred_instances = InstanceData(
-                bboxes=boxes, scores=scores, unknown_words=texts.unknown_words
-            )
+            count = MAX_OBJECTS if finds_sets else 1
+            boxes, scores, picks = self.predictor.rank(photo, texts, count)
+            sample.pred_instances = pred_instances(boxes, scores, finds_sets, texts.unknown_words)
             if self.candidates is annotated_objects:
-                sample.pred_instances.picks = picks
+                sample.pred_instances.picks = torch.tensor(picks[:, 0])
         return samples
 
     def _encode(self, canvases: Sequence, samples: Sequence[DetDataSample]) -> list[EncodedPhoto]:

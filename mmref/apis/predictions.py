@@ -93,13 +93,11 @@ class PredictionsFile:
         """Refuse boxes that are far more often right when they are read in another form."""
         rows = []
         for record, answers in zip(records, matches, strict=True):
-            size, truths = (
-                record.size or photo_size(record.image),
-                record.boxes[record.first_targets],
-            )
-            pairs = zip(answers, truths, strict=True)
+            size = record.size or photo_size(record.image)
             rows += [
-                (*x.objects[0].box, *y, *size) for x, y in pairs if x and x.objects and not x.part
+                (*x.guess.box, *record.boxes[is_target][0], *size)
+                for x, is_target in zip(answers, record.targets, strict=True)
+                if x and x.guess and not x.part and is_target.sum() == 1
             ]
         if not rows:
             return
@@ -133,15 +131,16 @@ class PredictionsFile:
 
 def _rows(records: Sequence[Record], matches: Matches) -> list[dict]:
     given = [x for answers in matches for x in answers if x]
-    scores = [x.objects[0].score for x in given if x.objects]
+    scores = [found.score for x in given if x.guess for found in (x.guess, *x.objects)]
     has_probabilities = all(score is not None and 0 <= score <= 1 for score in scores)
     has_picks = all(x.pick is not None for x in given)
     rows = []
     for record, answers in zip(records, matches, strict=True):
-        firsts = [x.objects[0] if x and x.objects else None for x in answers]
+        firsts = [x.guess if x else None for x in answers]
         found: dict = {
             "bboxes": [x.box if x else (0, 0, 0, 0) for x in firsts],
             "scores": [(x.score if has_probabilities else 1) if x else -1 for x in firsts],
+            "objects": [x.objects if x else () for x in answers],
             "unknown_words": [list(x.unknown_words) if x else [] for x in answers],
         }
         if has_picks:
@@ -149,7 +148,7 @@ def _rows(records: Sequence[Record], matches: Matches) -> list[dict]:
         for row, answer in itertools.zip_longest(score_answers(record, found), answers):
             if not has_probabilities:
                 row["score"] = None
-            if answer and len(answer.objects) > 1:
-                row["objects"] = [x._asdict() for x in answer.objects]
+            if not (answer or "unusable" in row):  # No line is not the answer "not there".
+                row |= {"f1": 0.0, "missing": True}
             rows.append(row)
     return rows

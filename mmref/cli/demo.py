@@ -57,7 +57,7 @@ def run(args: argparse.Namespace) -> None:
     with redirect_stdout(sys.stderr):
         model, rows = _train_and_test(args)
     from mmref.datasets.scenes.language import KINDS, kind_of
-    from mmref.evaluation.scoring import summarise
+    from mmref.evaluation.figures import summarise
     from mmref.utils.photos import read_photo
     from mmref.visualization.drawing import draw_answers, save_picture, tile
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mmref.cli import options
+from mmref.cli.figures_table import format_table
 from mmref.cli.outputs import check_outputs, model_files
 from mmref.utils.errors import MMRefError
 from mmref.utils.files import StrPath, protect_inputs, staged
@@ -191,50 +192,6 @@ def _test_predictions(args: argparse.Namespace) -> dict:
     inputs = itertools.chain([answers.file], *(source.files() for source in answers.sources))
     check_outputs([args.out, _report_file(args), _figures_file(args)], [args.work_dir], inputs)
     return answers.score(_split(args), args.out, _report_file(args))
-
-
-def format_table(figures: dict) -> str:
-    """A row for each set and split, and one for all of them; shares are in per cent."""
-    from mmref.evaluation.scoring import INTERVAL
-
-    def percent(value: float | list[float] | None) -> str:
-        if isinstance(value, list):
-            return " to ".join(f"{100 * end:.1f}" for end in value)
-        return "-" if value is None else f"{100 * value:.2f}"
-
-    rows = {**figures.get("parts", {}), "all": figures}
-    keys = dict.fromkeys(key for row in rows.values() for key in row)
-    shares = [*sorted(x for x in keys if x.startswith(("accuracy", "precision"))), "mean_iou"]
-    cells = [["", "expressions", *("95% interval" if key == INTERVAL else key for key in shares)]]
-    for name, row in rows.items():
-        cells.append([name, f"{row['expressions']:,}", *(percent(row.get(x)) for x in shares)])
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    lines = ["  ".join(map(str.rjust, row, widths)) for row in cells]
-    if "candidates_per_photo" in figures:
-        lines.append(f"It chose among {figures['candidates_per_photo']:.1f} objects a photo.")
-    if count := figures["unusable_expressions"]:
-        lines.append(f"Unusable expressions, counted as misses: {count:,}.")
-    remarks = _about_predictions if "missing_answers" in figures else _about_model
-    return "\n".join([*lines, *remarks(figures)])
-
-
-def _about_model(figures: dict) -> list[str]:
-    from mmref.datasets.training_photos import describe_counts
-
-    return [
-        f"{figures['ms_per_photo']:.1f} ms a photo, {figures['ms_per_expression']:.1f} ms an "
-        f"expression. Expressions with unknown words: {figures['with_unknown_words']:,}.",
-        *describe_counts(figures),
-    ]
-
-
-def _about_predictions(figures: dict) -> list[str]:
-    meanings = {
-        "missing_answers": "Expressions with no line in the file, counted as misses",
-        "unmatched_answers": "Lines that match no expression, which were ignored",
-        "training_photos_left_out": "Photos left out, as the file says its model trained on them",
-    }
-    return [f"{meaning}: {figures[key]:,}." for key, meaning in meanings.items() if figures[key]]
 
 
 def run(args: argparse.Namespace) -> None:

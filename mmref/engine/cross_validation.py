@@ -15,36 +15,53 @@ from mmref.datasets.dataset import RecordDataset, records_of
 from mmref.engine.loops import ResumableTrainLoop
 from mmref.engine.optim.schedule import follows_validation, in_steps
 from mmref.evaluation.calibration import fit_calibration
+from mmref.evaluation.figures import is_whole_set
 from mmref.evaluation.loop import ReadAhead, run_test_loop
-from mmref.evaluation.scoring import answer_ious
+from mmref.evaluation.scoring import score_answers
+from mmref.evaluation.sets import f1_score, match_greedily, shown_scores
+from mmref.evaluation.statistics import is_hit
 from mmref.structures.records import Record
-from mmref.structures.thresholds import HIT_IOU
 
 _CONFIDENCE = 0.9
 
 
 class Outcomes(NamedTuple):
-    """For each of Q expressions: its photo's path, and its answer's IoU and score."""
+    """How a model did on Q expressions, whose answers showed S scores.
+
+    Attributes:
+        photos, hits, closeness: (Q,) each one's photo, whether its answer was right, and how
+            nearly, from 0 to 1.
+        score_photos, scores, score_hits: (S,) each score's photo, and whether its box was right.
+    """
 
     photos: np.ndarray
-    ious: np.ndarray
+    hits: np.ndarray
+    closeness: np.ndarray
+    score_photos: np.ndarray
     scores: np.ndarray
+    score_hits: np.ndarray
+
+    @classmethod
+    def of(cls, rows: Sequence[dict], as_sets: bool) -> "Outcomes":
+        """From the rows of `score_answers`: by the whole set of objects, or by the best guess."""
+        photos = np.array([row["image"] for row in rows])
+        hits = np.array(list(map(is_whole_set if as_sets else is_hit, rows)))
+        closeness = np.array([_soft_f1(row) if as_sets else row["iou"] for row in rows])
+        shown = [shown_scores(row, as_sets) for row in rows]
+        pairs = np.reshape([pair for each in shown for pair in each], (-1, 2))
+        return cls(photos, hits, closeness, photos.repeat(list(map(len, shown))), *pairs.T)
 
     @classmethod
     def joined(cls, parts: Iterable["Outcomes"]) -> "Outcomes":
         return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
     @property
-    def hits(self) -> np.ndarray:
-        return self.ious >= HIT_IOU
-
-    @property
     def quality(self) -> np.ndarray:
         """Hits alone are too coarse to compare two models on a few photos."""
-        return self.hits + self.ious
+        return self.hits + self.closeness
 
     def calibration(self) -> tuple[float, float]:
-        return fit_calibration(self.scores, self.hits, self.photos)
+        return fit_calibration(self.scores, self.score_hits, self.score_photos)
 
     def beats(self, other: "Outcomes") -> bool:
         """Whether it is better than `other` by more than chance: a paired t-test over photos."""
@@ -55,6 +72,14 @@ class Outcomes(NamedTuple):
         error = gains.std(ddof=1) / len(gains) ** 0.5
         is_sure = gains.mean() > t.ppf(_CONFIDENCE, len(gains) - 1) * error
         return bool(is_sure and self.hits.sum() >= other.hits.sum())
+
+
+def _soft_f1(row: dict) -> float:
+    """F1 in which a match counts for its GIoU. With no target, how low the best score is."""
+    if not row["truths"]:
+        return 1 - row["score"]
+    matched = match_greedily([found["box"] for found in row["objects"]], row["truths"], least=0)
+    return f1_score(matched.sum(), len(matched), len(row["truths"]))
 
 
 def _pipeline_of(dataset: Any) -> list:
@@ -97,7 +122,9 @@ def train_on(runner: Any, records: Sequence[Record]) -> None:
 
 
 @torch.no_grad()
-def score(runner: Any, records: Sequence[Record], variants: Sequence[Callable]) -> list[Outcomes]:
+def score(
+    runner: Any, records: Sequence[Record], variants: Sequence[Callable], as_sets: bool
+) -> list[Outcomes]:
     """The outcomes after each of `variants` has set the model's weights."""
     model, was_training = runner.bare_model, runner.bare_model.training
     model.eval().text_encoder.remembers = True
@@ -107,7 +134,7 @@ def score(runner: Any, records: Sequence[Record], variants: Sequence[Callable]) 
     def test_step(data: dict) -> list:
         for found, set_weights in zip(parts, variants, strict=True):
             set_weights()
-            found += map(_outcomes, model.test_step(data))
+            found += (_outcomes(sample, as_sets) for sample in model.test_step(data))
         return data["data_samples"]
 
     loader = ReadAhead(dataset, list(BatchSampler(range(len(dataset)), 8, drop_last=False)))
@@ -116,7 +143,6 @@ def score(runner: Any, records: Sequence[Record], variants: Sequence[Callable]) 
     return list(map(Outcomes.joined, parts))
 
 
-def _outcomes(sample: Any) -> Outcomes:
-    record, answers = sample.record, sample.pred_instances
-    ious, scores = answer_ious(record, answers), np.nan_to_num(answers.scores.numpy())
-    return Outcomes(np.full(len(ious), record.image), ious, scores)
+def _outcomes(sample: Any, as_sets: bool) -> Outcomes:
+    rows = score_answers(sample.record, sample.pred_instances)
+    return Outcomes.of([row for row in rows if "unusable" not in row], as_sets)

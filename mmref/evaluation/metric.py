@@ -7,7 +7,8 @@ from typing import Any
 from mmdet.registry import METRICS
 from mmengine.evaluator import BaseMetric
 
-from mmref.evaluation.scoring import PRECISION, THRESHOLDS, report_figures, score_answers
+from mmref.evaluation.figures import PRECISION, THRESHOLDS
+from mmref.evaluation.scoring import report_figures, score_answers
 
 # MMDetection's analyze_logs.py plots a validation figure only if it has a prefix and "mAP" in its
 # name. With one target and one answer an expression, its AP is 1 for a hit and 0 for a miss.
@@ -16,7 +17,7 @@ PLOTTED_PRECISION = "grounding/top1_mAP_50"
 
 @METRICS.register_module()
 class GroundingMetric(BaseMetric):
-    """Precision at each IoU threshold (inclusive), and mean IoU.
+    """Precision at each IoU threshold (inclusive), mean IoU, and gRefCOCO's figures for sets.
 
     No answer counts as a miss, as does an expression that a fault made unusable.
     Several sets or splits are pooled, and each is also given under "parts".
@@ -27,7 +28,9 @@ class GroundingMetric(BaseMetric):
     """
 
     default_prefix = ""
-    left_out: Sequence[str] = ()  # See `report_figures`.
+    # See `report_figures` for these two.
+    left_out: Sequence[str] = ()
+    as_sets = False
 
     def __init__(
         self,
@@ -49,7 +52,7 @@ class GroundingMetric(BaseMetric):
     def compute_metrics(self, results: list) -> dict:
         rows = [row for _, photo in sorted(results, key=itemgetter(0)) for row in photo]
         figures = report_figures(
-            rows, self.thresholds, self.out_file, self.report_file, self.left_out
+            rows, self.thresholds, self.out_file, self.report_file, self.left_out, self.as_sets
         )
         if PRECISION in figures:
             figures[PLOTTED_PRECISION] = figures[PRECISION]

@@ -1,6 +1,6 @@
 """Figures about a list of scored answers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -15,14 +15,20 @@ def calibration_error(scores: np.ndarray, hits: np.ndarray, bins: int = 10) -> f
     return float(np.abs(np.bincount(ranges, scores - hits)).sum() / len(scores))
 
 
-def precision_interval(rows: Sequence[dict], draws: int = 1000) -> tuple[float, float, float]:
+def is_hit(row: dict) -> bool:
+    return bool(row["iou"] >= HIT_IOU)
+
+
+def precision_interval(
+    rows: Sequence[dict], is_right: Callable[[dict], bool] = is_hit, draws: int = 1000
+) -> tuple[float, float, float]:
     """Precision, and its 95% bootstrap interval.
 
     Photos are drawn, not expressions: those of one photo tend to fail together. Draws from
     very few photos hardly vary, so it is never narrower than Wilson's for the expressions.
     """
     photos = np.unique([row["image"] for row in rows], return_inverse=True)[1]
-    hits, counts = np.bincount(photos, [row["iou"] >= HIT_IOU for row in rows]), np.bincount(photos)
+    hits, counts = np.bincount(photos, list(map(is_right, rows))), np.bincount(photos)
     random = np.random.default_rng(0)
     samples = (random.integers(len(counts), size=len(counts)) for _ in range(draws))
     low, high = np.percentile([hits[x].sum() / counts[x].sum() for x in samples], [2.5, 97.5])

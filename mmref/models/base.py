@@ -14,6 +14,8 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
 from mmref.models.layers.narrow import guard_narrow_layers
+from mmref.models.pred_instances import pred_instances
+from mmref.structures.answers import MAX_OBJECTS
 from mmref.structures.geometry import Frame
 from mmref.structures.photo_steps import PhotoStep
 from mmref.utils.words import Tokenizer
@@ -215,11 +217,13 @@ class Grounder(BaseDetector):
             count = len(sample.expressions)
             boxes, scores = torch.zeros(count, 1, 4), torch.full((count, 1), -1.0)
             if photo:
-                boxes, scores, _ = (x.detach().cpu() for x in self.match(photo, texts, 1))
-            sample.pred_instances = InstanceData(
-                bboxes=torch.from_numpy(sample.placement.to_answers(boxes[:, 0].numpy())),
-                scores=scores[:, 0],
-                unknown_words=list(map(self.tokenizer.unknown_words, sample.expressions.texts)),
+                found = self.match(photo, texts, MAX_OBJECTS if self.finds_sets else 1)
+                boxes, scores, _ = (x.detach().cpu() for x in found)
+            sample.pred_instances = pred_instances(
+                sample.placement.to_answers(boxes.numpy()),
+                scores.numpy(),
+                self.finds_sets,
+                list(map(self.tokenizer.unknown_words, sample.expressions.texts)),
             )
         return samples
 

@@ -72,6 +72,7 @@ def score_perfectly(found, **options):
         count = len(record.texts)
         answers = {"bboxes": record.boxes[record.first_targets], "picks": record.first_targets}
         answers |= {"scores": np.ones(count), "unknown_words": [[]] * count}
+        answers["objects"] = [[]] * count
         metric.process(None, [{"record": record, "pred_instances": answers}])
     return metric.compute_metrics(metric.results)
 

@@ -144,7 +144,8 @@ def test_platt_scaling_finds_the_slope_and_bias_that_made_the_hits():
 
 def test_a_gain_counts_only_if_it_holds_over_photos():
     def outcomes(ious):
-        return Outcomes(np.array([*"aaaaaaaabcde"]), np.array(ious), np.ones(12))
+        pairs = zip("aaaaaaaabcde", ious, strict=True)
+        return Outcomes.of([{"image": x, "iou": y, "score": 1} for x, y in pairs], as_sets=False)
 
     start = outcomes([0.1] * 12)
     assert not outcomes([0.9] * 8 + [0.1] * 4).beats(start)

@@ -17,13 +17,17 @@ class Found(NamedTuple):
     box: Box
     score: float | None
 
+    def to_json(self) -> dict:
+        return {"box": list(self.box), "score": self.score}
+
 
 @dataclass(frozen=True, slots=True)
 class Prediction:
     """One line of the file.
 
     Attributes:
-        objects: Best first; empty if the system found nothing.
+        objects: Best first; empty for "not there".
+        guess: The first of `objects`, or else the line's own box.
         part, unknown_words, pick: Only `mmref test --out` writes these: the set and split, and
             see `score_answers` for the others.
     """
@@ -31,6 +35,7 @@ class Prediction:
     image: str
     text: str
     objects: tuple[Found, ...]
+    guess: Found | None
     part: tuple[str, str] | None = None
     unknown_words: tuple[str, ...] = ()
     pick: int | None = None
@@ -48,7 +53,7 @@ def read_predictions(file: Path) -> tuple[list[Prediction], list[str]]:
             raise MMRefError(
                 f"{file}, line {number}: {error} Write each answer on a line, as {_EXAMPLE}"
             ) from error
-        if not (prediction.part and line.get("unusable")):
+        if not (prediction.part and (line.get("unusable") or line.get("missing"))):
             predictions.append(prediction)
     if not predictions:
         raise MMRefError(f"{file} holds no answer. Write each on a line, as {_EXAMPLE}")
@@ -63,16 +68,18 @@ def _prediction(line: Any) -> Prediction:
             raise MMRefError(f"`{key}` is missing, or is not a string.")
     if "box" not in line and "objects" not in line:
         raise MMRefError(f"it has neither `box` nor `objects`, only {', '.join(line)}.")
-    entries = _list(line, "objects") or ([line] if line.get("box") not in (None, []) else [])
-    objects = list(map(_found, entries))
+    boxed = [line] if line.get("box") not in (None, []) else []
+    objects = list(map(_found, boxed if line.get("objects") is None else _list(line, "objects")))
     if all(found.score is not None for found in objects):
         objects.sort(key=lambda found: -(found.score or 0))
+    guess = objects[0] if objects else next(map(_found, boxed), None)
     if not {"set", "split", "truth"} <= line.keys():
-        return Prediction(line["image"], line["text"], tuple(objects))
+        return Prediction(line["image"], line["text"], tuple(objects), guess)
     return Prediction(
         line["image"],
         line["text"],
         tuple(objects),
+        guess,
         (str(line["set"]), str(line["split"])),
         tuple(map(str, _list(line, "unknown_words"))),
         line["pick"] if isinstance(line.get("pick"), int) else None,

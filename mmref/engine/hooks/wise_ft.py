@@ -19,6 +19,7 @@ from mmref.checkpoint.weights import Weights
 from mmref.datasets.dataset import records_of
 from mmref.datasets.identity import first_copies
 from mmref.engine.cross_validation import Outcomes, score, train_on
+from mmref.models.base import UNCALIBRATED
 from mmref.structures.records import Record
 from mmref.utils.errors import MMRefError
 
@@ -65,15 +66,20 @@ class BlendHook(Hook):
         self.start: Weights = {}
         self.plan = Plan()
         self.at_start: Outcomes | None = None  # On the validation photos.
+        self.as_sets = False  # Whether the data has any expression with no target or several.
 
     def before_train(self, runner: Any) -> None:
-        if runner.iter or not getattr(runner.bare_model, "can_answer", False):
+        if not getattr(runner.bare_model, "can_answer", False):
             return
         records = list(records_of(runner.train_dataloader.dataset))
+        held_out = _validation_records(runner)
+        self.as_sets = any(record.has_sets for record in records + held_out)
+        if runner.iter:
+            return
         if runner.is_fine_tuning:
             self.start, self.plan = _copy(runner.bare_model), Plan(self.shares[-1])
-            if held_out := _validation_records(runner):  # A bad photo is then found at once.
-                (self.at_start,) = score(runner, held_out, [lambda: None])
+            if held_out:  # A bad photo is then found at once.
+                (self.at_start,) = score(runner, held_out, [lambda: None], self.as_sets)
             self._choose_share(runner, records, bool(held_out))
         elif 2 <= len(records) < self.calibrates_below:
             self.start, self.plan = _copy(runner.bare_model), Plan(is_fine_tuning=False)
@@ -100,7 +106,8 @@ class BlendHook(Hook):
         self.plan.share = best
         tried = ", ".join(f"{x:.1%} at {share:.0%}" for share, x in self.plan.precisions.items())
         runner.logger.info(
-            f"The model will keep {best:.0%} of the change. Precision in cross-validation: {tried}."
+            f"The model will keep {best:.0%} of the change. "
+            f"{self._figure} in cross-validation: {tried}."
         )
 
     def _cross_validate(
@@ -114,7 +121,8 @@ class BlendHook(Hook):
             train_on(runner, taught)
             trained = _copy(model)
             variants = [partial(_blend, model, self.start, trained, share) for share in shares]
-            folds.append(score(runner, [x for x in unseen if x.image in is_scored], variants))
+            tested = [record for record in unseen if record.image in is_scored]
+            folds.append(score(runner, tested, variants, self.as_sets))
             _blend(model, self.start, self.start, 0)
         found = dict(zip(shares, map(Outcomes.joined, zip(*folds, strict=True)), strict=True))
         self.plan.calibrations = {s: x.calibration() for s, x in found.items()}
@@ -155,8 +163,12 @@ class BlendHook(Hook):
         plan, model = self.plan, runner.bare_model
         if records := _validation_records(runner):
 
-            def scored(share: float) -> Outcomes:
-                return score(runner, records, [partial(_blend, model, self.start, end, share)])[0]
+            def scored(share: float, calibration: tuple[float, float] = UNCALIBRATED) -> Outcomes:
+                def set_weights() -> None:
+                    _blend(model, self.start, end, share)
+                    model.recalibrate(*calibration)
+
+                return score(runner, records, [set_weights], self.as_sets)[0]
 
             before = self.at_start or scored(0.0)
             for share in (plan.share, *(x for x in self.shares[::-1] if x < plan.share)):
@@ -165,10 +177,18 @@ class BlendHook(Hook):
                     break
             if not plan.calibrations and not model.calibrates_itself:
                 plan.calibrations = {plan.share: after.calibration()}
+            if self.as_sets and plan.share in plan.calibrations:
+                # Scores decide which objects are given, so a calibration can make sets worse.
+                calibrated = scored(plan.share, plan.calibrations[plan.share])
+                if calibrated.hits.sum() >= before.hits.sum():
+                    after = calibrated
+                else:
+                    del plan.calibrations[plan.share]
             where = f"on {len(set(before.photos)):,} held-out photos"
-            _report(runner, where, before.hits.mean(), after.hits.mean())
+            self._report(runner, where, before.hits.mean(), after.hits.mean())
         elif plan.precisions:
-            _report(runner, "in cross-validation", plan.precisions[0], plan.precisions[plan.share])
+            first, last = plan.precisions[0], plan.precisions[plan.share]
+            self._report(runner, "in cross-validation", first, last)
         if plan.share:
             runner.logger.info(f"The model keeps {plan.share:.0%} of the change.")
         else:
@@ -176,6 +196,15 @@ class BlendHook(Hook):
                 "Training was not shown to help on unseen photos, so the model keeps its starting "
                 "weights. Label more photos, above all those that it gets wrong."
             )
+
+    @property
+    def _figure(self) -> str:
+        return "Precision at F1 = 1" if self.as_sets else "Precision at IoU 0.5"
+
+    def _report(self, runner: Any, where: str, before: float, after: float) -> None:
+        runner.logger.info(
+            f"{self._figure} {where}: {before:.1%} at the start, {after:.1%} after fine-tuning."
+        )
 
     def before_save_checkpoint(self, runner: Any, checkpoint: dict) -> None:
         if self.start:
@@ -193,12 +222,6 @@ class BlendHook(Hook):
                 "The checkpoint's starting weights do not fit this config. Use the config that it "
                 "was trained with, or fine-tune from it with --init."
             ) from error
-
-
-def _report(runner: Any, where: str, before: float, after: float) -> None:
-    runner.logger.info(
-        f"Precision at IoU 0.5 {where}: {before:.1%} at the start, {after:.1%} after fine-tuning."
-    )
 
 
 def _validation_records(runner: Any) -> list[Record]:

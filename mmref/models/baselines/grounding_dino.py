@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from mmref.checkpoint import hub
 from mmref.models.base import IMAGENET_MEAN, IMAGENET_STD
+from mmref.models.pred_instances import pred_instances
 
 
 @MODELS.register_module()
@@ -45,10 +46,9 @@ class GroundingDINOBaseline(GroundingDINO):
             maps = self.extract_feat(((canvas - mean) / std).permute(2, 0, 1)[None])
             texts, shape = sample.expressions.texts, tuple(canvas.shape[:2])
             best = InstanceData.cat([self._detect(maps, shape, text)[:1] for text in texts]).cpu()
-            sample.pred_instances = InstanceData(
-                bboxes=torch.from_numpy(sample.placement.to_answers(best.bboxes.numpy())),
-                scores=best.scores,
-                unknown_words=[[] for _ in texts],
+            boxes = sample.placement.to_answers(best.bboxes.numpy())
+            sample.pred_instances = pred_instances(
+                boxes[:, None], best.scores.numpy()[:, None], False, [[] for _ in texts]
             )
         return samples
 
