@@ -1,0 +1,5 @@
+# The small RCCF on scenes whose texts may mean no shape, or several.
+_base_ = ["./rccf_tiny_scenes.py"]
+
+data = loader_data = dict(sets_of_objects=True)
+train_dataloader = val_dataloader = test_dataloader = dict(dataset=data)
