@@ -27,7 +27,7 @@ setup(
     python_requires=">=3.11",
     packages=[*find_packages(include=["mmref", "mmref.*"]), "mmref.configs", *CONFIG_PACKAGES],
     package_dir={"mmref.configs": "configs"},
-    package_data={"mmref": ["weights/*/*", "serve/page/*", "samples/*"]},
+    package_data={"mmref": ["weights/*/*", "serve/page/*", "visualization/fonts/*", "samples/*"]},
     install_requires=[
         # These three are no longer released; mmref.compat is written for exactly these versions.
         "mmengine==0.10.7",
