@@ -1,12 +1,19 @@
 """The checks that a command makes of its outputs before it starts its work."""
 
 import itertools
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from mmref.checkpoint.description import locate
 from mmref.utils.errors import MMRefError
 from mmref.utils.files import StrPath, protect_inputs
+
+_FILE_SUFFIX = re.compile(r"\.(?!v\d+$)[a-z][a-z0-9]{0,6}", re.IGNORECASE)  # Not run.v2 or at0.5.
+
+
+def has_file_suffix(path: Path) -> bool:
+    return bool(_FILE_SUFFIX.fullmatch(path.suffix))
 
 
 def check_outputs(

@@ -1,28 +1,30 @@
 """What `mmref predict` reads, and where it draws each answer."""
 
 import os
-import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from PIL import Image
 
+from mmref.cli.outputs import has_file_suffix
 from mmref.utils.errors import MMRefError
 from mmref.utils.files import protect_inputs
 from mmref.utils.media import estimate_frames, frames_of, is_video, photos_in
-from mmref.utils.photos import read_photo
+from mmref.utils.photos import PhotoLike, read_photo
 from mmref.visualization.drawing import check_picture_name, is_drawn_by_us
 
-_FILE_SUFFIX = re.compile(r"\.(?!v\d+$)[a-z][a-z0-9]{0,6}", re.IGNORECASE)  # Not run.v2 or at0.5.
+_READ_AHEAD = 4
 
 
 class Item(NamedTuple):
     heading: dict  # Which photo or frame this is. Empty when there is only one.
-    photo: Image.Image | MMRefError
-    picture: Path | None
+    file: Path
+    picture: Path | None  # Where its answers are drawn.
 
 
 class PhotoSources:
@@ -45,12 +47,10 @@ class PhotoSources:
         if self.is_one_photo and not is_folder:
             check_picture_name(out)
             return False
-        if not out.is_dir() and (
-            out.exists() or (not is_folder and _FILE_SUFFIX.fullmatch(out.suffix))
-        ):
+        if not out.is_dir() and (out.exists() or (not is_folder and has_file_suffix(out))):
             raise MMRefError(
                 f"--out {name} names a file, but here it takes a folder for the pictures, such as "
-                "answers/. It writes no video or labels; for the boxes, use --json > FILE."
+                "answers/. It writes no video; for labels, use --labels FILE."
             )
         return True
 
@@ -70,13 +70,20 @@ class PhotoSources:
             print(f"mmref: note: {note}", file=sys.stderr)
         return files
 
+    def drop_repeats(self) -> None:
+        """Keep the first name of a photo that is given twice, or is linked to."""
+        firsts: dict[str, Path] = {}
+        for file in self.files:
+            firsts.setdefault(os.path.realpath(file), file)
+        self.files = list(firsts.values())
+
     def _is_output(self, path: Path) -> bool:
         """An earlier run's picture. A user's own photo in the same folder is still an input."""
         is_inside = self.out and path.resolve().is_relative_to(self.out.resolve())
         return bool(is_inside) and is_drawn_by_us(path)
 
     @cached_property
-    def _root(self) -> str:
+    def root(self) -> str:
         """The deepest folder that holds all the inputs. Pictures keep their places under it."""
         if len(self.paths) == 1 and not self.is_one_photo:
             return str(self.paths[0])
@@ -85,7 +92,7 @@ class PhotoSources:
     def _picture(self, file: Path, frame: int | None = None) -> Path | None:
         if not (self.out and self.is_out_folder):
             return self.out
-        name = os.path.relpath(file, self._root)
+        name = os.path.relpath(file, self.root)
         return self.out / (f"{name}.jpg" if frame is None else f"{name}/{frame:06}.jpg")
 
     def _pictures(self) -> Iterator[Path | None]:
@@ -98,28 +105,42 @@ class PhotoSources:
     def estimate_count(self) -> int:
         return sum(estimate_frames(file) if is_video(file) else 1 for file in self.files)
 
-    def __iter__(self) -> Iterator[Item]:
-        """One damaged file does not cost the rest: its error takes the photo's place."""
-        if self._only is not None:
-            yield Item({}, self._only, self._picture(self.paths[0]))
-            return
-        for file in self.files:
-            if is_video(file):
-                yield from self._frames(file)
-                continue
-            try:
-                photo: Image.Image | MMRefError = read_photo(file)
-            except MMRefError as error:
-                photo = error
-            yield Item({"image": str(file)}, photo, self._picture(file))
+    def read(self, prepare: Callable[[Image.Image], Any]) -> Iterator[tuple[Item, Any]]:
+        """Each photo as `prepare` leaves it. Threads work on the next few in the meantime.
 
-    def _frames(self, video: Path) -> Iterator[Item]:
+        One damaged file does not cost the rest: its error takes the photo's place.
+        """
+
+        def work(item: Item, source: PhotoLike | MMRefError) -> tuple[Item, Any]:
+            if isinstance(source, MMRefError):
+                return item, source
+            try:
+                return item, prepare(read_photo(source))
+            except MMRefError as error:
+                return item, MMRefError(str(error))  # Without its frames, which hold pixels.
+
+        with ThreadPoolExecutor(_READ_AHEAD) as readers:
+            ahead: deque[Future] = deque()
+            for item, source in self._sources():
+                ahead.append(readers.submit(work, item, source))
+                if len(ahead) > _READ_AHEAD:
+                    yield ahead.popleft().result()
+            yield from (future.result() for future in ahead)
+
+    def _sources(self) -> Iterator[tuple[Item, PhotoLike | MMRefError]]:
+        for file in self.files:
+            if self._only is not None:
+                yield Item({}, file, self._picture(file)), self._only
+            elif is_video(file):
+                yield from self._frames(file)
+            else:
+                yield Item({"image": str(file)}, file, self._picture(file)), file
+
+    def _frames(self, video: Path) -> Iterator[tuple[Item, PhotoLike | MMRefError]]:
         heading, count = {"video": str(video)} if len(self.paths) > 1 else {}, 0
         try:
             for frame in frames_of(video):
-                yield Item(
-                    heading | {"frame": count}, read_photo(frame), self._picture(video, count)
-                )
+                yield Item(heading | {"frame": count}, video, self._picture(video, count)), frame
                 count += 1
         except MMRefError as error:
-            yield Item(heading | {"frame": count}, error, None)
+            yield Item(heading | {"frame": count}, video, None), error

@@ -3,7 +3,8 @@
 import argparse
 import json
 import sys
-from contextlib import redirect_stdout
+from collections.abc import Generator
+from contextlib import closing, redirect_stdout
 from typing import TYPE_CHECKING
 
 from mmref.cli import options
@@ -11,8 +12,14 @@ from mmref.utils.errors import MMRefError
 
 if TYPE_CHECKING:
     from mmref.apis.predictor import EncodedTexts, Predictor
-    from mmref.cli.photo_sources import Item
+    from mmref.cli.photo_sources import PhotoSources
+    from mmref.datasets.writers.labelled import Labelled
     from mmref.structures.answers import Answer, Box
+
+_ALWAYS_FINDS = (
+    "This model was trained on single targets, so it labels every text in every photo. "
+    "--min-score S leaves out weak matches."
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,46 +37,92 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--top-k", type=options.positive_int, metavar="N", help="give the N best distinct objects"
     )
     parser.add_argument(
-        "--min-score", type=float, default=0.0, metavar="S", help="give no box that scores less"
+        "--min-score",
+        type=float,
+        metavar="S",
+        help="leave out what scores less; 0 gives the best guess even for an absent thing",
+    )
+    parser.add_argument(
+        "--all", action="store_true", help='give every match, even for a singular such as "bottle"'
+    )
+    parser.add_argument("--masks", action="store_true", help="give each object's mask")
+    parser.add_argument(
+        "--labels",
+        metavar="OUT",
+        help="write the objects as labels, with each text a category: .json for COCO; .csv, .tsv "
+        "or .jsonl for the plain table; a folder for YOLO",
+    )
+    parser.add_argument(
+        "--format",
+        choices=("coco", "yolo", "table"),
+        help="of --labels; a folder then gets labels.json for coco, or labels.csv for table",
     )
     options.add_runtime_options(parser)
 
 
 def _describe(answer: "Answer") -> str:
-    def place(box: "Box | None", score: float) -> str:
-        corners = f"[{', '.join(f'{edge:.0f}' for edge in box)}]" if box else "not found"
-        return f"{corners}  score {score:.2f}"
+    from mmref.visualization.drawing import why_no_box
 
-    lines = [f"{answer.text}: {place(answer.box, answer.score)}"]
-    lines += [f"  or {place(*other)}" for other in answer.others]
+    def place(box: "Box", score: float) -> str:
+        return f"[{', '.join(f'{edge:.0f}' for edge in box)}]  score {score:.2f}"
+
+    found = [
+        place(x.box, x.score)
+        + (f"  mask of {x.cropped_mask.crop().sum():,} pixels" if x.cropped_mask else "")
+        for x in answer.objects
+    ]
+    if not found:
+        guess = f"; the best guess is {place(answer.box, answer.score)}" if answer.box else ""
+        found = [why_no_box(answer) + guess]
+    lines = [f"{answer.text}: {found[0]}", *(f"  and {line}" for line in found[1:])]
+    meant = {x.box for x in answer.objects}
+    lines += [f"  or {place(*other)}" for other in answer.others if other.box not in meant]
     if answer.unknown_words:
         lines.append(f"  unknown words: {', '.join(answer.unknown_words)}")
     return "\n".join(lines)
 
 
-def _answer(
-    args: argparse.Namespace, model: "Predictor", texts: "EncodedTexts", item: "Item"
-) -> bool:
-    """Print the answers for one photo, or why it has none. Gives whether it could be read."""
-    from mmref.visualization.drawing import draw_answers, save_picture
-
-    heading, image, picture = item
-    if isinstance(image, MMRefError):
-        print(f"mmref: error: {image}", file=sys.stderr)
-        if args.json:
-            print(json.dumps({**heading, "answers": [], "error": str(image)}), flush=True)
-        return False
-    photo = model.encode(image)
-    answers = model.ground(photo, texts, args.top_k or 1, args.min_score)
-    if picture:
-        save_picture(draw_answers(image, answers, model.explain(photo, texts)), picture)
+def _print(args: argparse.Namespace, heading: dict, answers: list["Answer"]) -> None:
     if args.json:
         rows = [answer.to_json(with_others=bool(args.top_k)) for answer in answers]
         print(json.dumps({**heading, "answers": rows} if heading else rows), flush=True)
-    else:
+    elif not args.labels:
         titles = [f"{key} {value}" for key, value in heading.items()]
         print("\n".join([*titles, *map(_describe, answers)]), flush=True)
-    return True
+
+
+def _answer_each(
+    args: argparse.Namespace, model: "Predictor", texts: "EncodedTexts", sources: "PhotoSources"
+) -> Generator["Labelled | None", None, None]:
+    """Print and draw each photo's answers, and give them. An unreadable photo gives None."""
+    from mmref.cli.progress import progress
+    from mmref.datasets.writers.labelled import Labelled
+    from mmref.visualization.drawing import draw_answers, save_picture
+
+    photos = sources.read(lambda image: (image, model.fit(image)))
+    with progress(photos, sources.estimate_count, "photo", args.json or not args.labels) as steps:
+        for item, read in steps:
+            if isinstance(read, MMRefError):
+                print(f"mmref: error: {read}", file=sys.stderr)
+                if args.json:
+                    line = {**item.heading, "answers": [], "error": str(read)}
+                    print(json.dumps(line), flush=True)
+                yield None
+                continue
+            image, fitted = read
+            # The mask model looks at the photo itself, and not at the network's canvas.
+            photo = (
+                model.encode(image, masks=True) if args.masks else model.encode_fitted([fitted])[0]
+            )
+            answers = model.ground(
+                photo, texts, args.top_k or 1, args.min_score, find_all=args.all, masks=args.masks
+            )
+            if item.picture:
+                save_picture(
+                    draw_answers(image, answers, model.explain(photo, texts)), item.picture
+                )
+            _print(args, item.heading, answers)
+            yield Labelled(item.file, image.size, answers)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -77,8 +130,8 @@ def run(args: argparse.Namespace) -> int:
     from mmref.apis.predictor import check_choice, no_known_word
     from mmref.checkpoint.description import locate, model_files
     from mmref.cli.arguments import split_arguments
+    from mmref.cli.label_output import LabelOutput
     from mmref.cli.photo_sources import PhotoSources
-    from mmref.cli.progress import progress
     from mmref.utils.words import split_words
 
     # Mistakes in the input are told before the wait for a model.
@@ -86,16 +139,21 @@ def run(args: argparse.Namespace) -> int:
     for sentence in sentences:
         split_words(sentence)
     check_choice(args.top_k or 1, args.min_score)
+    if args.format and not args.labels:
+        raise MMRefError("--format is that of the labels. Say where they go with --labels OUT.")
     sources = PhotoSources(paths, args.out, model_files(locate(args.model)))
+    labels = LabelOutput(args.labels, args.format, args.masks, sources) if args.labels else None
 
     with redirect_stdout(sys.stderr):
         options.import_plugins(args.plugin)
         model = load(args.model, device=args.device, exact=args.exact, threads=args.threads)
     texts = model.encode_texts(sentences)
     for sentence in sorted(texts.unanswerable):
+        if labels:  # They would say that it is in none of the photos.
+            raise no_known_word(sentence)
         print(f"mmref: error: {no_known_word(sentence)}", file=sys.stderr)
-    has_failed = bool(texts.unanswerable)
-    with progress(sources, sources.estimate_count, "photo") as items:
-        for item in items:
-            has_failed |= not _answer(args, model, texts, item)
-    return int(has_failed)
+    if labels and not model.backend.finds_sets and args.min_score is None:
+        print(f"mmref: note: {_ALWAYS_FINDS}", file=sys.stderr)
+    with closing(_answer_each(args, model, texts, sources)) as photos:
+        failures = labels.write(photos, sentences) if labels else sum(x is None for x in photos)
+    return int(bool(failures or texts.unanswerable))

@@ -7,9 +7,11 @@ from contextlib import contextmanager, redirect_stderr
 
 
 @contextmanager
-def progress(steps: Iterable, count: Callable[[], int], unit: str) -> Iterator[Iterable]:
+def progress(
+    steps: Iterable, count: Callable[[], int], unit: str, prints_results: bool = True
+) -> Iterator[Iterable]:
     """`steps`, with a bar on the terminal unless the results, or one step, make it needless."""
-    is_wanted = sys.stderr.isatty() and not sys.stdout.isatty()
+    is_wanted = sys.stderr.isatty() and not (prints_results and sys.stdout.isatty())
     # An export runs without tqdm.
     if not is_wanted or not importlib.util.find_spec("tqdm") or (total := count()) == 1:
         yield steps

@@ -11,8 +11,9 @@ from zipfile import ZipFile
 from PIL import Image
 from starlette.datastructures import FormData, UploadFile
 
-from mmref.datasets.readers.table import format_table
+from mmref.datasets.readers.raw import CORNERS
 from mmref.datasets.validation import clip_box
+from mmref.datasets.writers.table import write_rows
 from mmref.serve.fields import as_text, parse_json
 from mmref.serve.schemas import HOW_TO_UPLOAD, Correction, SentFile, validated
 from mmref.utils.errors import MMRefError
@@ -41,8 +42,9 @@ def write_corrections(form: FormData, max_bytes: int, target: IO[bytes]) -> None
         rows = []
         for correction in corrections:
             path, size = stored[correction.photo]
-            rows.append((path, correction.text, clip_box(correction.box, size)))
-        archive.writestr(TABLE, format_table(rows))
+            rows.append((path, correction.text, *clip_box(correction.box, size)))
+        write_rows(table := io.BytesIO(), ["image", "text", *CORNERS], rows)
+        archive.writestr(TABLE, table.getvalue())
 
 
 def _read(part: UploadFile, max_bytes: int) -> SentFile:

@@ -12,6 +12,7 @@ from mmref.serve.schemas import SentFile
 from mmref.utils.errors import MMRefError
 
 _TEXT_NAMES = ("text", "texts", "expression", "expressions", "query", "prompt")
+_USUAL_NAMES = {**dict.fromkeys(_TEXT_NAMES, "text"), "all": "find_all"}
 
 Pairs = list[tuple[str, Any]]
 
@@ -78,7 +79,7 @@ def _from_form(pairs: Pairs) -> Pairs:
 
 
 def _usual_name(name: str) -> str:
-    return "text" if name in _TEXT_NAMES else name
+    return _USUAL_NAMES.get(name, name)
 
 
 def _expressions(value: str) -> list:

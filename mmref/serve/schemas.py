@@ -80,7 +80,11 @@ class Question(Sent):
     top_k: Annotated[int, Field(ge=1, le=MAX_TOP_K)] | Absent = Field(
         None, description="Add `others`: up to `top_k` - 1 further objects, best first."
     )
-    min_score: FiniteFloat = Field(0, description="Give no box that scores less.")
+    min_score: FiniteFloat | Absent = Field(
+        None, description="Leave out what scores less. With 0, `box` is always the best guess."
+    )
+    find_all: bool = Field(False, description="Give every match, even for a singular text.")
+    masks: bool = Field(False, description="Give each of the `objects` its `mask`.")
     heat: bool = Field(False, description="Add `heat` and `heat_box`.")
 
     @model_validator(mode="after")
@@ -108,10 +112,20 @@ class Candidate(BaseModel):
     score: float
 
 
+class RunLengths(BaseModel):
+    size: tuple[int, int] = Field(description="The photo's height and width.")
+    counts: str = Field(description="COCO's compressed form, which pycocotools decodes.")
+
+
+class Found(Candidate):
+    mask: RunLengths | Absent = Field(None, description="With `masks`.")
+
+
 class Answer(BaseModel):
     text: str
-    box: Box | None = Field(description="Null under `min_score`, or if no word is known.")
-    score: float
+    box: Box | None = Field(description="The first object's, or null. See also `min_score`.")
+    score: float = Field(description="The best guess's.")
+    objects: list[Found] = Field(description='What the text means, best first. Empty: "not there".')
     others: list[Candidate] = Field([], description="With `top_k`.")
     unknown_words: list[str] = Field([], description="If the model never saw some of the words.")
     heat: list[list[float]] | None = Field(None, description="With `heat`: rows of 0 to 1.")

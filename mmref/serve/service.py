@@ -47,7 +47,10 @@ class Service:
     def ground(self, question: Question) -> list[dict]:
         texts = self.model.encode_texts(question.text)
         photo = self._photo_of(question)
-        answers = self.model.ground(photo, texts, question.top_k or 1, question.min_score)
+        choice = question.top_k or 1, question.min_score
+        answers = self.model.ground(
+            photo, texts, *choice, find_all=question.find_all, masks=question.masks
+        )
         rows = [answer.to_json(with_others=question.top_k is not None) for answer in answers]
         if question.heat:
             for row, why in zip(rows, self.model.explain(photo, texts), strict=True):
@@ -58,7 +61,7 @@ class Service:
     def _photo_of(self, question: Question) -> EncodedPhoto:
         if question.photo:
             with question.photo.named_in_errors():
-                return self.model.encode(question.photo.content)
+                return self.model.encode(question.photo.content, masks=question.masks)
         if photo := self._kept.get(question.photo_id or ""):
             return photo
         raise UnknownPhotoError("No photo with that id is kept now. Send it to /photos again.")

@@ -1,5 +1,6 @@
-"""Boxes, captions and grids. Every picture that mmref makes is drawn with these."""
+"""Boxes, masks, captions and grids. Every picture that mmref makes is drawn with these."""
 
+import itertools
 import math
 from collections.abc import Iterable, Sequence
 from functools import cache
@@ -10,6 +11,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from mmref.structures.answers import Answer, Explanation
+from mmref.structures.masks import CroppedMask
 from mmref.utils.errors import MMRefError
 from mmref.utils.files import staged
 
@@ -17,6 +19,8 @@ MAX_PANELS = 200
 ANSWER, RUNNER_UP, TRUTH = (255, 64, 129), (255, 193, 7), (0, 230, 118)
 _PAPER, _INK, _MARKER = (255, 255, 255), (33, 33, 33), (255, 152, 0)
 _HEAT_COLOURS = np.array([(10, 5, 50), (130, 30, 110), (240, 110, 30), (255, 250, 170)])
+_MASK_COLOURS = (ANSWER, (0, 176, 255), (255, 234, 0), (170, 0, 255), (29, 233, 182))
+_MASK_OPACITY = 128  # Of 255.
 _SMALLEST_SIDE, _LARGEST_SIDE = 256, 640
 GAP, _LINE, _FONT_SIZE = 10, 22, 14
 _SIGNATURE = b"Answers drawn by mmref"
@@ -47,18 +51,45 @@ def draw_boxes(picture: Image.Image, marks: Iterable[Mark], scale: float = 1.0) 
     return picture
 
 
+def draw_masks(picture: Image.Image, masks: Iterable[CroppedMask], scale: float) -> Image.Image:
+    """A copy of `picture`, which is `scale` times the photo's size, with translucent masks."""
+    picture = picture.copy()
+    for mask, colour in zip(masks, itertools.cycle(_MASK_COLOURS)):
+        left, top, right, bottom = (round(edge * scale) for edge in mask.window)
+        if right > left and bottom > top:
+            opacity = Image.fromarray(mask.crop() * np.uint8(_MASK_OPACITY))
+            opacity = opacity.resize((right - left, bottom - top), Image.Resampling.BILINEAR)
+            picture.paste(colour, (left, top), opacity)
+    return picture
+
+
 def answer_marks(answer: Answer, truth: Any = None) -> list[Mark]:
-    others: list[Mark] = [(other.box, RUNNER_UP, 1) for other in answer.others]
-    return [(truth, TRUTH, 5), *others, (answer.box, ANSWER, 3)]
+    """`truth` is a true box, or any number of them as (n, 4)."""
+    true_boxes = np.reshape([] if truth is None else truth, (-1, 4))
+    boxes: list = [found.box for found in answer.objects] or [answer.box]
+    return [
+        *((box, TRUTH, 5) for box in true_boxes),
+        *((other.box, RUNNER_UP, 1) for other in answer.others),
+        *((box, ANSWER, 3) for box in boxes),
+    ]
+
+
+def why_no_box(answer: Answer) -> str:
+    """A text with no known word has no score, and says nothing of what is there."""
+    return "no answer" if answer.unknown_words and not answer.score else "not there"
 
 
 def draw_answers(
     photo: Image.Image,
     answers: Sequence[Answer],
     explanations: Sequence[Explanation] | None = None,
-    truths: np.ndarray | None = None,
+    truths: Sequence[np.ndarray] | np.ndarray | None = None,
 ) -> Image.Image:
-    """Each answer on a copy of the photo: with its true box, or beside its heat map, if given."""
+    """Each answer's objects on a copy of the photo, beside its heat map if that is given.
+
+    Args:
+        truths: For each answer, its true boxes as (n, 4).
+    """
     if len(answers) > MAX_PANELS:
         raise MMRefError(f"A picture holds up to {MAX_PANELS} expressions, not {len(answers)}.")
     scale = np.clip(max(photo.size), _SMALLEST_SIDE, _LARGEST_SIDE) / max(photo.size)
@@ -66,8 +97,9 @@ def draw_answers(
     panels = []
     for row, answer in enumerate(answers):
         why = explanations[row] if explanations else Explanation()
+        masks = [found.cropped_mask for found in answer.objects if found.cropped_mask]
         marks = answer_marks(answer, None if truths is None else truths[row])
-        views = [draw_boxes(shown, marks, scale)]
+        views = [draw_boxes(draw_masks(shown, masks, scale), marks, scale)]
         if why.heat is not None:
             views.append(_heat_view(shown, why.heat, np.array(why.heat_box) * scale))
         panels.append(_panel(views, _caption(answer, why)))
@@ -88,7 +120,9 @@ def _heat_view(photo: Image.Image, heat: np.ndarray, box: np.ndarray) -> Image.I
 
 
 def _caption(answer: Answer, why: Explanation) -> list[Line]:
-    verdict = f"({answer.score:.2f})" if answer.box else f"(not found, {answer.score:.2f})"
+    verdict = f"({answer.score:.2f})" if answer.box else f"({why_no_box(answer)})"
+    if len(found := answer.objects) > 1:
+        verdict = f"({len(found)} objects, {found[0].score:.2f} to {found[-1].score:.2f})"
     lines = [[(word, 0.0) for word in [*answer.text.split(), verdict]]]
     for name, weights in why.word_weights.items():
         label = (f"{name} {why.module_weights[name]:.2f}:", 0.0)

@@ -138,9 +138,8 @@ def test_mmdetections_script_plots_the_validation_precision(trained, tmp_path, m
 
 def test_predict_gives_the_python_answers(run, trained, model, scene, tmp_path):
     command = ["predict", scene, *TEXTS, "--model", trained, "--exact", "--device", "cpu", "--json"]
-    expected = [
-        {"text": x.text, "box": [*x.box], "score": x.score} for x in model.ground(scene, TEXTS)
-    ]
+    found = [{"box": [*x.box], "score": x.score} for x in model.ground(scene, TEXTS)]
+    expected = [{"text": text, **x, "objects": [x]} for text, x in zip(TEXTS, found, strict=True)]
     assert json.loads(run(*command, "--out", tmp_path / "a.png").out) == expected
     assert (np.asarray(Image.open(tmp_path / "a.png")) == ANSWER).all(2).any()
     assert [len(x["others"]) for x in json.loads(run(*command, "--top-k", 3).out)] == [2, 2]

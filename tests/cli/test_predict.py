@@ -108,7 +108,8 @@ def test_a_video_that_is_cut_short_fails_after_its_frames(predict):
 def test_an_unknown_text_fails_alone(predict):
     outcome = predict("0.png", "zebra", TEXT, "--out", "a.png")
     ((unknown, known),) = lines(outcome)
-    assert unknown == {"text": "zebra", "box": None, "score": 0, "unknown_words": ["zebra"]}
+    nothing = {"box": None, "score": 0, "objects": []}
+    assert unknown == {"text": "zebra", **nothing, "unknown_words": ["zebra"]}
     assert known["box"]
     assert outcome.status == 1 and "none of the words in 'zebra'" in outcome.err
 

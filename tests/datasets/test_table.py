@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 from mmref import MMRefError
 from mmref.datasets.readers import formats
-from mmref.datasets.readers.table import format_table, read_delimited
+from mmref.datasets.readers.table import read_delimited
+from mmref.datasets.writers.table import write_rows
 
 from .annotation_files import HEADER, checked, faults, mentions, write_photo, write_table
 
@@ -89,7 +90,9 @@ def test_rows_with_one_box_are_one_object_and_textless_rows_are_context(tmp_path
 def test_written_texts_are_no_formulas_and_read_back_as_typed(tmp_path_factory, texts):
     texts = [text.lstrip(" ") for text in texts]  # No table keeps the spaces around a cell.
     path = tmp_path_factory.getbasetemp() / "written.csv"
-    path.write_bytes(format_table(("a.png", text, (1, 2, 30, 40.5)) for text in texts))
+    with path.open("wb") as target:
+        rows = [("a.png", text, 1, 2, 30, 40.5) for text in texts]
+        write_rows(target, ["image", "text", "x1", "y1", "x2", "y2"], rows)
     with path.open(encoding="utf-8-sig", newline="") as file:
         cells = [row["text"] for row in csv.DictReader(file)]
     assert not [cell for cell in cells if cell.startswith(tuple("=+-@\t\r"))]

@@ -6,8 +6,10 @@ import zipfile
 import numpy as np
 import pytest
 from PIL import Image
+from pycocotools import mask as coco_mask
 
 from mmref.datasets.scenes.generator import SIDE
+from tests.stand_in import GUESS, RED, StandIn, mask_in, patches
 
 TEXTS = ["the leftmost shape", "red circle, café"]
 JSON = {"Content-Type": "application/json"}
@@ -183,3 +185,25 @@ def test_corrections_that_check_would_fault_are_refused(client, png):
         assert cause in reason(zipped(client, [png], [good | change]))
     assert "not in a format" in reason(zipped(client, [b"words"], [good]))
     assert "JSON list" in reason(zipped(client, [png], []))
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning:pycocotools")
+def test_sets_and_masks_are_given_for_a_sent_or_a_kept_photo(serve):
+    client = serve(StandIn())
+    patches().save(file := io.BytesIO(), "PNG")
+    photo_id = client.post("/photos", content=file.getvalue()).json()["photo_id"]
+    for photo in ({"content": file.getvalue()}, {"json": {"photo_id": photo_id}}):
+
+        def ask(photo=photo, **fields):
+            return client.post("/ground", params=fields, **photo).json()[0]
+
+        assert (ask(text="blue")["box"], ask(text="blue")["objects"]) == (None, [])
+        assert ask(text="blue", min_score=0)["box"] == [*GUESS]
+        assert ask(text="red one")["objects"] == [{"box": [*RED[0]], "score": 0.9}]
+        assert len(ask(text="red one", find_all=True)["objects"]) == 2
+        objects = ask(text="red one", all=True, masks=True)["objects"]
+        for found, box in zip(objects, RED, strict=True):
+            assert np.array_equal(coco_mask.decode(found["mask"]), mask_in(box))
+    described = client.get("/openapi.json").json()["components"]["schemas"]
+    assert "objects" in described["Answer"]["required"]
+    assert set(described["Found"]["properties"]) == set(objects[0])

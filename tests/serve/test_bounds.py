@@ -23,12 +23,12 @@ class Held(Predictor):
         super().__init__(model.backend)
         self.asked, self.is_held, self.let_go = [], threading.Event(), threading.Event()
 
-    def ground(self, photo, texts, *options):
+    def ground(self, photo, texts, *choice, **options):
         self.asked += texts.texts
         if texts.texts == ["the shape"]:
             self.is_held.set()
             self.let_go.wait(60)
-        return super().ground(photo, texts, *options)
+        return super().ground(photo, texts, *choice, **options)
 
 
 def begin(client, path, headers, body=b""):

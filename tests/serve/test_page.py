@@ -15,6 +15,7 @@ from playwright.sync_api import expect, sync_playwright
 from mmref.datasets.scenes.generator import SIDE
 from mmref.structures.geometry import box_iou
 from tests.datasets.annotation_files import mentions
+from tests.stand_in import StandIn, patches
 
 BROWSERS = ("chromium", "chromium-browser", "google-chrome")
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -239,3 +240,20 @@ def test_an_empty_page_offers_the_sample_photos(visit, client):
     ask(page, "the red shape")
     expect(page.locator("#box")).to_be_visible()
     expect(page.locator("#samples")).to_be_hidden()
+
+
+def test_all_objects_show_and_what_is_not_there_can_still_be_labelled(visit, serve):
+    patches().save(file := io.BytesIO(), "PNG")
+    page = visit(serve(StandIn()))
+    choose(page, ("patches.png", file.getvalue()))
+    page.get_by_label("Runners-up").uncheck()
+    ask(page, "red")
+    expect(page.get_by_role("status")).to_have_text("2 objects match.")
+    expect(page.locator("#stage .box:visible")).to_have_count(2)
+    expect(page.get_by_role("button", name="Keep this box")).to_be_disabled()
+    page.get_by_label("Runners-up").check()
+    ask(page, "blue")
+    expect(page.get_by_role("status")).to_contain_text("Not there")
+    expect(page.locator("#stage .box:visible")).to_have_count(0)
+    page.get_by_role("button", name="Take answer 1").click()
+    expect(page.locator("#corrections li")).to_contain_text("blue1, 1, 9, 9")

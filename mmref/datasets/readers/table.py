@@ -1,7 +1,6 @@
 """The plain table, a row for each expression: CSV, TSV, JSON Lines or Parquet."""
 
 import csv
-import io
 import itertools
 import math
 import posixpath
@@ -85,18 +84,8 @@ def read_parquet(file: Path) -> Annotations:
         raise MMRefError(f"Cannot read {file} as Parquet: {error} Write it again.") from error
 
 
-def format_table(rows: Iterable[tuple[str, str, Box]]) -> bytes:
-    """A CSV file of (image, text, corners) rows, whose texts no spreadsheet takes for formulas."""
-    table = io.StringIO()
-    csv.writer(table).writerow(["image", "text", *CORNERS])
-    csv.writer(table, quoting=csv.QUOTE_NONNUMERIC).writerows(
-        [image, _guarded(text), *box] for image, text, box in rows
-    )
-    content = table.getvalue()
-    return content.encode("utf-8" if content.isascii() else "utf-8-sig")  # Excel needs the mark.
-
-
-def _guarded(text: str) -> str:
+def guarded(text: str) -> str:
+    """As a cell that no spreadsheet runs, and that is read back as `text`."""
     return _GUARD + text if _FORMULA.match(text) else text
 
 
@@ -216,7 +205,8 @@ def _read_rows(
                 raw.add_expression(row, text, ())
                 continue
             box = corners(values, box_columns)
-            target = collector.add_object(row, split, raw, box, _text(cells.get("category")))
+            category = _unguarded(_text(cells.get("category")))
+            target = collector.add_object(row, split, raw, box, category)
             if text:
                 target_sets.add(row, split, raw, text, count, target)
         except MMRefError as error:

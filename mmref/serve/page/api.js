@@ -40,15 +40,22 @@ export async function upload(photo) {
   return { id, ...rest };
 }
 
-/** The answer to `text`. A photo that the server has forgotten is sent again. */
+/**
+ * The answer to `text`, with `candidates`: its objects, then the runners-up. If the thing is not
+ * there, `box` is null and the best guess comes first. A forgotten photo is sent again.
+ */
 export async function ground(photo, text) {
-  const question = { photo_id: photo.id, text, top_k: TOP_K, heat: true };
+  const question = { photo_id: photo.id, text, top_k: TOP_K, min_score: 0, heat: true };
   const response = await post("ground", question).catch(async (error) => {
     if (error.status !== 404) throw error;
     await upload(photo);
     return post("ground", question);
   });
-  return (await response.json())[0];
+  const [answer] = await response.json();
+  const meant = new Set(answer.objects.map(({ box }) => String(box)));
+  const guesses = [answer, ...answer.others].filter(({ box }) => box && !meant.has(String(box)));
+  const candidates = [...answer.objects, ...guesses];
+  return { ...answer, box: answer.objects[0]?.box ?? null, candidates };
 }
 
 export async function zip(photos) {

@@ -33,7 +33,8 @@ const state = {
     return /[\p{L}\p{N}]/u.test(this.text);
   },
   get canKeep() {
-    const isNew = this.draft || !(this.isCorrected || this.isBusy);
+    const isSeveral = this.answer?.objects.length > 1; // A correction holds one box.
+    const isNew = this.draft || !(this.isCorrected || this.isBusy || isSeveral);
     return Boolean(this.box && this.hasWords && isNew);
   },
 };

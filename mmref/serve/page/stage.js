@@ -35,8 +35,12 @@ export class Stage {
       this.element.style.setProperty("--ratio", photo.width / photo.height);
     }
     if (answer !== before.answer) this.#paintHeat(answer);
-    fill($(".runners-up", this.element), "#runner-up", answer?.others ?? [], (item, other, index) =>
-      this.#mark(item, other.box, index + 2));
+    const others = answer?.box ? answer.candidates.slice(1) : [];
+    fill($(".runners-up", this.element), "#runner-up", others, (item, other, index) => {
+      const isMeant = answer.objects.includes(other);
+      item.classList.toggle("meant", isMeant);
+      this.#mark(item, other.box, isMeant ? other.score.toFixed(2) : index + 2);
+    });
     this.#showBox();
   }
 
@@ -124,8 +128,9 @@ export class Stage {
   /** The smallest box that shows at `point`, unless that is the main one. */
   #runnerUpAt(point) {
     const { answer, box } = this.#shown;
-    if (!answer || !$(".runners-up", this.element).offsetParent) return null;
-    const [smallest] = [box, ...answer.others.map((other) => other.box)]
+    const marks = $(".runners-up", this.element).children;
+    const showing = answer?.candidates.slice(1).filter((_, index) => marks[index]?.offsetParent);
+    const [smallest] = [box, ...(showing ?? []).map((other) => other.box)]
       .filter((candidate) => candidate && holds(candidate, point))
       .sort((a, b) => area(a) - area(b));
     return smallest === box ? null : smallest;

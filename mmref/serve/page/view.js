@@ -40,8 +40,12 @@ function statusOf({ photo, text, answer, hint, draft, isDrawing, isCorrected }) 
   if (isCorrected) return "Your box is kept as a correction.";
   if (!text) return "Describe one thing in the photo.";
   if (!answer) return hint;
-  if (!answer.box) return "The model finds no object in this photo.";
   const unknown = answer.unknown_words ? ` Unknown words: ${answer.unknown_words.join(", ")}.` : "";
+  if (!answer.box) {
+    const guess = answer.candidates.length ? "take a guess under Answers or " : "";
+    return `Not there. If it is, ${guess}draw its box.${unknown}`;
+  }
+  if (answer.objects.length > 1) return `${answer.objects.length} objects match.${unknown}`;
   return `The best match scores ${answer.score.toFixed(2)}.${unknown}`;
 }
 
@@ -62,9 +66,10 @@ function renderPhotos(state, actions) {
 }
 
 function renderAnswers({ answer }, actions) {
-  const candidates = answer?.box ? [answer, ...answer.others] : [];
+  const candidates = answer?.candidates ?? [];
   fill($("#answers"), "#answer-item", candidates, (item, { box, score }, index) => {
     item.style.setProperty("--score", `${100 * score}%`);
+    item.classList.toggle("meant", index < answer.objects.length);
     $("b", item).textContent = index + 1;
     $(".place", item).textContent = describe(box);
     $(".score", item).textContent = score.toFixed(2);
