@@ -1,9 +1,13 @@
 """A mask as one polygon, which is all that YOLO's format gives an object."""
 
+from functools import cache
+
 import numpy as np
 
 from mmref.structures.masks import CroppedMask
 from mmref.utils.opencv import import_opencv
+
+_opencv = cache(import_opencv)
 
 
 def outline(mask: CroppedMask) -> np.ndarray:
@@ -12,7 +16,7 @@ def outline(mask: CroppedMask) -> np.ndarray:
     Each hole and each further piece is joined by a line there and back. Filled by the even-odd
     rule, the polygon is the mask, and a line of one pixel's width between its pieces.
     """
-    cv2 = import_opencv()
+    cv2 = _opencv()
     pixels = np.pad(mask.crop(), 1).view(np.uint8)
     contours = cv2.findContours(pixels, cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE)[0]
     if not contours:
