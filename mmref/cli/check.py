@@ -32,7 +32,7 @@ def run(args: argparse.Namespace) -> int:
     from mmref.visualization.drawing import check_picture_name
 
     with Console(stderr=True).status("Checking"):
-        sources = open_sources(args.data, args.sets, args.scheme, args.images)
+        sources = open_sources(args.data, args.sets, args.scheme, args.images, with_masks=True)
         if args.sheet:
             check_outputs([args.sheet], [], (file for x in sources for file in x.files()))
             check_picture_name(Path(args.sheet))
@@ -54,9 +54,13 @@ def _print_counts(parts: dict[str, Any]) -> None:
     from rich.markup import escape
     from rich.table import Column, Table
 
-    counted = ("photos", "objects", "expressions", "unmentioned")
-    numbers = (Column(name, justify="right") for name in counted)
-    table = Table(Column("set", overflow="fold"), "split", *numbers, box=SIMPLE)
+    rows = [counts for part in parts.values() for counts in part["splits"].values()]
+    counted = ["photos", "objects", "expressions", "unmentioned"]
+    counted += [key for key in ("no_target", "multi_target", "masks") if any(x[key] for x in rows)]
+    numbers = (Column(name.replace("_", "\n"), justify="right", no_wrap=True) for name in counted)
+    table = Table(
+        Column("set", overflow="fold"), "split", *numbers, box=SIMPLE, padding=(0, 0, 0, 1)
+    )
     for name, part in parts.items():
         for split, counts in part["splits"].items():
             table.add_row(escape(name), escape(split), *(f"{counts[key]:,}" for key in counted))

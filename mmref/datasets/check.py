@@ -1,7 +1,7 @@
 """Counts a data set and finds every fault in it."""
 
 import itertools
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -62,11 +62,15 @@ def _summarise(verdicts: Sequence[Verdict], shared: Sequence[Finding]) -> dict[s
 
 def _count(records: Sequence[Record]) -> dict[str, int]:
     mentioned = sum(int(record.is_mentioned.sum()) for record in records)
+    counts = Counter(count for record in records for count in record.targets.sum(1).tolist())
     return {
         "photos": len(set(first_copies((x.image for x in records), reads=False).values())),
         "objects": mentioned,
-        "expressions": sum(len(record.texts) for record in records),
+        "expressions": counts.total(),
         "unmentioned": sum(len(record.boxes) for record in records) - mentioned,
+        "no_target": counts[0],
+        "multi_target": counts.total() - counts[0] - counts[1],
+        "masks": sum(mask is not None for record in records for mask in record.masks),
     }
 
 

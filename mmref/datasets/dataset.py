@@ -1,5 +1,6 @@
 """MMEngine data sets in which one sample is one photo with all its expressions."""
 
+import itertools
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -18,6 +19,7 @@ from mmref.structures.records import Record
 from mmref.utils.errors import MMRefError
 from mmref.utils.files import StrPath
 from mmref.utils.garbage import collection_paused
+from mmref.utils.nested import nested_dicts
 
 __all__ = ["ExpressionDataset", "MissingSplitError", "RecordDataset", "SkippedSampleError"]
 
@@ -95,6 +97,7 @@ class ExpressionDataset(RecordDataset):
         max_photos: Keep a seeded sample of this many photos.
         check_photos: False leaves the photos untouched, for work on boxes and texts alone.
         frame: The model's, for the steps that place the photo on a canvas.
+        with_masks: Read and check the objects' masks, as is done for a pipeline that loads them.
     """
 
     def __init__(
@@ -111,10 +114,12 @@ class ExpressionDataset(RecordDataset):
         check_photos: bool = True,
         held_out_by: Sequence[StrPath] = (),
         frame: dict | None = None,
+        with_masks: bool = False,
     ) -> None:
+        with_masks = with_masks or any(x.get("with_mask") for _, x in nested_dicts(list(pipeline)))
         with collection_paused():
             selection = select(
-                open_sources(path, sets, scheme, images),
+                open_sources(path, sets, scheme, images, with_masks),
                 split,
                 training=training,
                 held_out_by=open_sources(held_out_by) if training and held_out_by else (),
@@ -154,6 +159,8 @@ def _merged(records: Sequence[Record]) -> list[Record]:
         key = record.image, record.boxes.tobytes(), record.categories
         if first := merged.get(key):
             targets = np.concatenate([first.targets, record.targets])
-            record = replace(first, texts=first.texts + record.texts, targets=targets)
+            pairs = itertools.zip_longest(first.masks, record.masks)
+            masks = tuple(mask or other for mask, other in pairs)
+            record = replace(first, texts=first.texts + record.texts, targets=targets, masks=masks)
         merged[key] = record
     return list(merged.values())

@@ -33,7 +33,7 @@ class Selection:
     differs_from_first_release: bool = False  # Whose checkpoints must resume all the same.
 
 
-Photos = list[tuple[RawRecord, str]]  # Drafts, each with its photo's path.
+Photos = list[tuple[RawRecord, str]]  # Raw records, each with its photo's path.
 
 
 class _Splits:
@@ -100,7 +100,7 @@ def select(
     chosen = list(zip(sets, _choose_splits(sets, split), strict=True))
     parts = {(x.source.name, name): x.photos(name) for x, names in chosen for name in names}
     selection.differs_from_first_release = any(
-        x.has_copies or x.source.annotations.kind == "odvg" for x in sets
+        x.has_copies or x.source.annotations.kind in ("odvg", "mdetr") for x in sets
     )
     if training:
         others = [_Splits(source, seed, finds_copies) for source in held_out_by]

@@ -15,7 +15,7 @@ from mmref.utils.garbage import collection_paused
 COCO_SETS = ("refcoco", "refcoco+", "refcocog")
 COCO_PHOTOS = "images/mscoco/images/train2014"
 
-_COLLECTION_FOLDERS = (
+_COLLECTION_FOLDERS = [
     COCO_PHOTOS,
     "mscoco/images/train2014",
     "train2014",
@@ -23,7 +23,7 @@ _COLLECTION_FOLDERS = (
     "coco/train2014",
     "images/saiapr_tc-12",
     "saiapr_tc-12",
-)
+]
 _PROBED_PHOTOS = 32
 
 
@@ -45,23 +45,30 @@ class Source:
         return _paths(*max(self._places(), key=found), names)
 
     def files(self) -> Iterator[StrPath]:
-        """The annotation files, and the photos of every split."""
+        """The annotation files, and the photos and masks of every split."""
         yield self.annotations.file
         if self.annotations.kind == "refer":
             yield self.annotations.file.with_name(refer.INSTANCES)
-            yield from self.annotations.file.parent.glob("refs(*).p")
+            yield from refer.schemes_in(self.annotations.file.parent).values()
         for split in self.annotations.splits:
-            yield from self.locate([raw.name for raw in self.annotations.raw_records(split)])
+            raw_records = self.annotations.raw_records(split)
+            yield from self.locate([raw.name for raw in raw_records])
+            masks = (x for raw in raw_records for rows in raw.masks.values() for _, x in rows)
+            yield from (mask for mask in masks if isinstance(mask, Path))
 
     def _places(self) -> list[tuple[Path, bool]]:
         """Each folder that may hold the photos, and whether it nests them as ImageCLEF does."""
         file, kind = self.annotations.file.absolute(), self.annotations.kind
         if kind == "table":
             return [(self.images or file.parent, False)]
+        usual = _COLLECTION_FOLDERS
+        if kind == "coco":  # The photos of annotations/instances_val2017.json are in val2017/.
+            part = file.stem.rpartition("_")[2]
+            usual = [part, f"images/{part}", *usual]
         if self.images:
-            folders = [self.images / folder for folder in ("", *_COLLECTION_FOLDERS)]
+            folders = [self.images / folder for folder in ("", *usual)]
         else:
-            shared = [up / folder for up in file.parents[:3] for folder in _COLLECTION_FOLDERS]
+            shared = [up / folder for up in file.parents[:3] for folder in usual]
             own = [file.parent, file.parent / "images", file.parent.parent / "images"]
             folders = [file.parent.parent / COCO_PHOTOS, *own] if kind == "refer" else own
             folders += shared
@@ -86,6 +93,7 @@ def open_sources(
     sets: str | Sequence[str] | None = None,
     scheme: str | None = None,
     images: StrPath | None = None,
+    with_masks: bool = False,
 ) -> list[Source]:
     """Read the sets that `path` stands for.
 
@@ -94,6 +102,7 @@ def open_sources(
         sets: The sets to take from a root; all by default. Ignored for other paths.
         scheme: The split scheme of refer sets; unc or else umd by default.
         images: The folder of the photos, if they are not in a usual place.
+        with_masks: Read the objects' masks too.
     """
     if images is not None and not Path(images).expanduser().is_dir():
         raise MMRefError(f"The folder of photos {images} does not exist. Check --images.")
@@ -104,9 +113,15 @@ def open_sources(
     files = list({file.resolve(): file for file in found}.values())
     if not files:
         raise MMRefError("No data is named. Pass --data with a refer root or an annotation file.")
-    names = [file.absolute().parent.name if file.suffix == ".p" else file.stem for file in files]
+    names = [
+        file.absolute().parent.name if refer.is_refs_file(file) else file.stem for file in files
+    ]
     return [
-        Source(name if names.count(name) == 1 else str(file), read_annotations(file), folder)
+        Source(
+            name if names.count(name) == 1 else str(file),
+            read_annotations(file, with_masks),
+            folder,
+        )
         for name, file in zip(names, files, strict=True)
     ]
 
@@ -125,7 +140,7 @@ def _files(path: Path, sets: Sequence[str] | None, scheme: str | None) -> list[P
 
 
 def _set_folders(root: Path, sets: Sequence[str] | None) -> list[Path]:
-    folders = sorted({file.parent for file in root.glob("[!.]*/refs(*).p")})
+    folders = sorted(filter(refer.schemes_in, root.glob("[!.]*/")))
     present = {folder.name.casefold(): folder for folder in folders}
     if not present:
         raise MMRefError(

@@ -1,4 +1,4 @@
-"""The one place that judges photos, boxes and texts, and turns raw records into records."""
+"""The one place that judges photos, boxes, masks and texts, and turns raw records into records."""
 
 import math
 import os
@@ -11,15 +11,15 @@ from enum import Enum, auto
 import numpy as np
 
 from mmref.datasets.box_forms import mistaken_form
-from mmref.datasets.readers.raw import Box, Finding, RawRecord, Size
+from mmref.datasets.masks import read_mask
+from mmref.datasets.readers.raw import LARGEST_FRACTION, Box, Finding, RawRecord, Size
 from mmref.datasets.sources import Source
-from mmref.structures.records import Record
+from mmref.structures.records import Mask, Record
 from mmref.utils.errors import MMRefError
 from mmref.utils.photos import check_annotated_size, photo_size, read_photo
 from mmref.utils.words import split_words
 
 ROUNDING = 0.1  # Pixels by which a box may overshoot its photo without a note.
-LARGEST_FRACTION = 1.5  # A box that ends this near the origin is not in pixels.
 SAMPLED_HEADERS = 256
 LISTED_PHOTOS = 20  # If more than this are all missing, one fault speaks for them.
 _UNKNOWN_SIZE = (10**9, 10**9)
@@ -117,19 +117,21 @@ class Validator:
             if not (0 <= x1 < x2 <= width and 0 <= y1 < y2 <= height and x2 > LARGEST_FRACTION)
         ]
         rows = _rows_by_object(raw) if doubtful else {}
-        bad_boxes = {i for i in doubtful if not self._accepts_box(raw, i, size, sorted(rows[i]))}
+        bad_objects = {i for i in doubtful if not self._accepts_box(raw, i, size, sorted(rows[i]))}
+        masks = self._masks(raw, size, bad_objects)
         bad_texts = {
             index
             for index, text in enumerate(texts)
             if not (isinstance(text, str) and text in self._good_texts)
             and not self._accepts_text(text, raw.text_rows[index])
         }
+        kept: Sequence[int] = range(len(boxes))
         unusable = []
-        if bad_boxes or bad_texts:
-            kept = [index for index in range(len(boxes)) if index not in bad_boxes]
+        if bad_objects or bad_texts:
+            kept = [index for index in range(len(boxes)) if index not in bad_objects]
             places = {old: new for new, old in enumerate(kept)}
             said = [
-                i for i, x in enumerate(targets) if bad_boxes.isdisjoint(x) and i not in bad_texts
+                i for i, x in enumerate(targets) if bad_objects.isdisjoint(x) and i not in bad_texts
             ]
             unusable = [str(texts[i]) for i in sorted(set(range(len(texts))) - set(said))]
             boxes, categories = [boxes[i] for i in kept], [categories[i] for i in kept]
@@ -147,9 +149,26 @@ class Validator:
             set_name=self.source.name,
             size=size,
             image_id=raw.image_id,
+            masks=tuple(map(masks.get, kept)) if masks else (),
             lists_only_mentioned=self.source.annotations.lists_only_mentioned,
             unusable=tuple(unusable),
         )
+
+    def _masks(self, raw: RawRecord, size: Size | None, bad_objects: set[int]) -> dict[int, Mask]:
+        """Each object's first mask. An object with a faulty one is added to `bad_objects`."""
+        masks: dict[int, Mask] = {}
+        for index in sorted(raw.masks.keys() - bad_objects):
+            for row, written in raw.masks[index]:
+                try:
+                    masks.setdefault(index, read_mask(written, raw.boxes[index], size))
+                except MMRefError as error:
+                    if rows := [row] if row else sorted(_rows_by_object(raw)[index]):
+                        self.verdict.row_faults += self._findings(rows, str(error))
+                        bad_objects.add(index)
+                    else:
+                        message = f"An object that nobody mentions in {raw.name} loses its mask."
+                        self.verdict.notes += self._findings([None], f"{message} {error}")
+        return masks
 
     def _accepts_text(self, text: str, row: int) -> bool:
         try:

@@ -48,6 +48,8 @@ class Record:
     image_id: int | None = None
     shared_in: str = ""
     masks: tuple[Mask | None, ...] = ()
+    lists_only_mentioned: bool = False
+    unusable: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if self.targets.ndim == 1:
@@ -67,9 +69,6 @@ class Record:
     def is_mentioned(self) -> np.ndarray:
         """(N,) whether any expression means each object."""
         return np.asarray(self.targets.any(0))
-
-    lists_only_mentioned: bool = False
-    unusable: tuple[str, ...] = ()
 
 
 def read_record_photo(record: Record) -> Image.Image:

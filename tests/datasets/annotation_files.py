@@ -16,6 +16,10 @@ def coco_name(number):
     return f"COCO_train2014_{number:012}.jpg"
 
 
+def corner_triangle(x, y, width, height):
+    return [x, y, x + width, y, x, y + height]
+
+
 def write_photo(path, size=(160, 96), **options):
     path.parent.mkdir(parents=True, exist_ok=True)
     Image.new("RGB", size, "grey").save(path, **options)
@@ -54,7 +58,7 @@ def write_refer_set(root, name, scheme, splits, photos="images/mscoco/images/tra
                 "category_id": category,
                 "bbox": box,
                 "iscrowd": crowd,
-                "segmentation": [[1, 2, 3, 4, 5, 6]],
+                "segmentation": [corner_triangle(*box)],
             }
             for number in numbers
             for index, (category, box, crowd) in enumerate(objects)
@@ -91,6 +95,17 @@ def mentions(path, **options):
         (record.split, Path(record.image).name, text, record.boxes[target].tolist())
         for record in records
         for text, target in zip(record.texts, record.first_targets, strict=True)
+    ]
+
+
+def meanings(path, **options):
+    """Each expression with the left edges of its targets, in a file that has no faults."""
+    report, records = checked(path, **options)
+    assert report["faults"] == []
+    return [
+        (text, record.boxes[targets, 0].tolist())
+        for record in records
+        for text, targets in zip(record.texts, record.targets, strict=True)
     ]
 
 

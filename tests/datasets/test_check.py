@@ -23,6 +23,7 @@ def test_several_sets_are_pooled_and_shared_photos_are_notes(tmp_path, capsys):
     assert (status, report["faults"]) == (0, [])
     assert list(report["splits"]) == ["train", "val", "test"]
     pooled = {"photos": 2, "objects": 3, "expressions": 6, "unmentioned": 3}
+    pooled |= {"no_target": 0, "multi_target": 0, "masks": 6}
     assert report["splits"]["train"] == pooled
     assert report["parts"]["refcocog"]["splits"]["train"]["expressions"] == 2
     [note] = report["parts"]["refcoco"]["notes"]

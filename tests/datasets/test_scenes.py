@@ -4,12 +4,14 @@ import re
 from collections import Counter
 
 import numpy as np
+from pycocotools import mask as coco_mask
 
 from mmref.datasets.dataset import ExpressionDataset
 from mmref.datasets.scenes.generator import ATTRIBUTES, COLOURS, arrange, paint, write_scenes
 from mmref.datasets.scenes.language import KINDS, SET_KINDS, describe, kind_of
 from mmref.datasets.scenes.set_language import describe_sets
 from mmref.datasets.transforms.mirroring import mirror_text
+from mmref.utils.photos import read_photo
 
 AXES = {"left": (0, 1), "right": (0, -1), "top": (1, 1), "bottom": (1, -1)}
 AXES |= {"above": AXES["top"], "below": AXES["bottom"]}
@@ -91,6 +93,16 @@ def test_scenes_with_sets_load_with_every_kind(tmp_path):
     )
     assert kinds.keys() == {*KINDS, *SET_KINDS}
     assert [kinds[kind] for kind in SET_KINDS] == [10] * 4
+
+
+def test_a_scenes_masks_are_exactly_its_paint(tmp_path):
+    table = write_scenes(tmp_path / "scenes", 0, 3, sets_of_objects=True)
+    for record in ExpressionDataset(table, "val", with_masks=True).records():
+        pixels = np.asarray(read_photo(record.image))
+        for (x1, y1, x2, y2), mask in zip(record.boxes.astype(int), record.masks, strict=True):
+            painted = np.zeros(pixels.shape[:2], np.uint8, "F")
+            painted[y1:y2, x1:x2] = (pixels[y1:y2, x1:x2] != pixels[0, 0]).any(-1)
+            assert coco_mask.encode(painted)["counts"].decode() == mask["counts"]
 
 
 def test_boxes_are_tight_around_the_paint():

@@ -23,12 +23,17 @@ Entries = Iterable[tuple[int, Any]]
 COCO_NAME = re.compile(r"COCO_(?:train|val)2014_(\d{12})")
 
 
+class Target(NamedTuple):
+    box: Box
+    category: str = ""
+    mask: Any = None
+
+
 class Mention(NamedTuple):
     photo: str
     size: Size | None
-    box: Box
+    targets: list[Target]
     text: str
-    category: str = ""
 
 
 def coco_id(name: str) -> int | None:
@@ -37,24 +42,21 @@ def coco_id(name: str) -> int | None:
     return int(match[1]) if match else None
 
 
-def only(targets: list[Any], text: Any) -> Any:
-    if len(targets) != 1:
-        raise MMRefError(f"{text!r} has {len(targets)} boxes. An expression refers to exactly one.")
-    return targets[0]
-
-
 def collect(
     file: Path, kind: str, entries: Entries, mentions: Callable[[Any], Iterable[Mention]]
 ) -> Annotations:
     collector, split = Collector(file, kind), split_in_name(file)
     for row, entry in entries:
         try:
-            for photo, size, box, text, category in mentions(entry):
+            for photo, size, targets, text in mentions(entry):
                 if not isinstance(text, str):
                     raise MMRefError(f"The expression is {text!r}. Give it as a string.")
                 raw = collector.photo(split, photo.replace("\\", "/"), size, coco_id(photo))
-                target = collector.add_object(row, split, raw, box, category)
-                raw.add_expression(row, text.strip(), (target,))
+                places = []
+                for box, category, mask in targets:
+                    places.append(collector.add_object(row, split, raw, box, category))
+                    raw.add_mask(row, places[-1], mask)
+                raw.add_expression(row, text.strip(), tuple(places))
         except MALFORMED as error:
             collector.reject(row, split, error)
     return collector.finish()

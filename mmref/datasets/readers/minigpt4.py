@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from mmref.datasets.readers.mentions import COCO_NAME, Entries, Mention, collect
+from mmref.datasets.readers.mentions import COCO_NAME, Entries, Mention, Target, collect
 from mmref.datasets.readers.raw import (
     Annotations,
     read_box,
@@ -19,6 +19,6 @@ def read_minigpt4(file: Path, entries: Entries) -> Annotations:
         if match is None:
             raise MMRefError(f"The img_id {entry['img_id']!r} does not name a COCO 2014 photo.")
         box = read_box(entry["bbox"], sized=True)
-        yield Mention(f"{match[0]}.jpg", read_size(entry), box, entry["sents"])
+        yield Mention(f"{match[0]}.jpg", read_size(entry), [Target(box)], entry["sents"])
 
     return collect(file, "minigpt4", entries, mentions)

@@ -19,6 +19,8 @@ CORNERS = ("x1", "y1", "x2", "y2")
 SIZED = ("x", "y", "w", "h")
 CENTRED = ("cx", "cy", "w", "h")
 
+LARGEST_FRACTION = 1.5  # What ends this near the origin is not in pixels.
+
 UNSPLIT = ""
 _SPLIT_SPELLINGS = {
     **{name.casefold(): name for name in ("train", "trainval", "val", "test")},
@@ -46,6 +48,7 @@ class RawRecord(NamedTuple):
     """One photo in one split: a `Record` in lists, with the row that each item came from.
 
     An object's row is None if it only comes along as context from a COCO instances file.
+    `masks` has, by object, each mask that is written for it, with its row.
     """
 
     name: str
@@ -57,6 +60,11 @@ class RawRecord(NamedTuple):
     texts: list[str]
     targets: list[tuple[int, ...]]
     text_rows: list[int]
+    masks: dict[int, list[tuple[int | None, Any]]]
+
+    def add_mask(self, row: int | None, target: int, written: Any) -> None:
+        if written and all(written != other for _, other in self.masks.get(target, ())):
+            self.masks.setdefault(target, []).append((row, written))
 
     def add_expression(self, row: int, text: str, targets: tuple[int, ...]) -> None:
         """Keeps the expressions in the order of their rows."""
@@ -74,7 +82,7 @@ class Annotations:
     gives forked workers no objects to touch.
 
     Attributes:
-        kind: "table", "refer", "mdetr", "odvg", "transvg" or "minigpt4".
+        kind: "table", "refer", "coco", "mdetr", "odvg", "transvg" or "minigpt4".
         faults: Rows that could not even be read, each with its split if that is known.
         lost: Those rows' expressions by split, "" where they are not known.
         lists_only_mentioned: Whether every object in it has an expression.
@@ -121,7 +129,7 @@ class Collector:
         if raw is None:
             if not isinstance(name, str) or not name:
                 raise MMRefError("No photo is named. Give its path.")
-            raw = photos[name] = RawRecord(name, size, image_id, [], [], [], [], [], [])
+            raw = photos[name] = RawRecord(name, size, image_id, [], [], [], [], [], [], {})
         elif size != raw.size:
             raise MMRefError(f"The size of {name} is {size} here and {raw.size} further up.")
         return raw
@@ -162,7 +170,7 @@ class Collector:
             for split in sorted(self.raw_records, key=split_order)
         }
         raw_records = (raw for photos in self.raw_records.values() for raw in photos.values())
-        only_mentioned = self.kind != "refer" and all(
+        only_mentioned = self.kind not in ("refer", "coco") and all(
             len(set().union(*raw.targets)) == len(raw.boxes) for raw in raw_records
         )
         return Annotations(
@@ -198,11 +206,6 @@ def corners(numbers: Any, form: tuple[str, ...]) -> Box:
     if form == CENTRED:
         return x - third / 2, y - fourth / 2, x + third / 2, y + fourth / 2
     return (x, y, x + third, y + fourth) if form == SIZED else (x, y, third, fourth)
-
-
-def read_categories(coco: dict[str, Any]) -> dict[str, str]:
-    """The names in a COCO file's list of categories, by id as a string."""
-    return {str(kind["id"]): str(kind.get("name") or "") for kind in coco.get("categories") or ()}
 
 
 def read_size(entry: dict[str, Any]) -> Size | None:

@@ -1,18 +1,19 @@
-"""The `refer` release of the RefCOCO sets and RefCLEF: `refs(SCHEME).p` and `instances.json`."""
+"""The `refer` release of the RefCOCO sets and RefCLEF: `refs(SCHEME).p` and `instances.json`.
+
+gRefCOCO has the same layout, with `grefs(SCHEME).json`.
+"""
 
 import re
-from collections import defaultdict
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from mmref.datasets.readers.coco_files import CocoFile
 from mmref.datasets.readers.raw import (
     MALFORMED,
     Annotations,
     Collector,
     RawRecord,
-    describe,
     read_box,
-    read_categories,
     read_size,
 )
 from mmref.datasets.readers.text_files import load_json
@@ -21,26 +22,25 @@ from mmref.utils.pickles import load_plain_pickle
 
 INSTANCES = "instances.json"
 DEFAULT_SCHEMES = ("unc", "umd")
+_REFS_NAME = re.compile(r"g?refs\((.*)\)\.(?:p|json)")
 
 
 class _Ref(NamedTuple):
     row: int
     split: str
     photo_id: str
-    object_id: str
+    object_ids: tuple[str, ...]
     texts: list[str]
 
 
-class _Instances(NamedTuple):
-    """Keyed by ids as strings, since RefCLEF writes some as strings and some as numbers."""
-
-    photos: dict[str, dict[str, Any]]
-    objects: dict[str, list[dict[str, Any]]]
-    categories: dict[str, str]
+def is_refs_file(file: Path) -> bool:
+    return file.suffix.casefold() == ".p" or bool(_REFS_NAME.fullmatch(file.name))
 
 
-def schemes_in(folder: Path) -> list[str]:
-    return sorted(file.name[len("refs(") : -len(").p")] for file in folder.glob("refs(*).p"))
+def schemes_in(folder: Path) -> dict[str, Path]:
+    """Each scheme's file."""
+    files = sorted(folder.glob("*refs(*).*"))
+    return {name[1]: file for file in files if (name := _REFS_NAME.fullmatch(file.name))}
 
 
 def refs_file(folder: Path, scheme: str | None) -> Path:
@@ -48,7 +48,7 @@ def refs_file(folder: Path, scheme: str | None) -> Path:
     wanted = (scheme.casefold(),) if scheme else DEFAULT_SCHEMES
     for name in wanted:
         if name in present:
-            return folder / f"refs({name}).p"
+            return present[name]
     raise MMRefError(
         f"{folder} has no split scheme {' or '.join(map(repr, wanted))}. "
         f"Pass --scheme with one of: {', '.join(present)}."
@@ -56,16 +56,16 @@ def refs_file(folder: Path, scheme: str | None) -> Path:
 
 
 def load_refs(file: Path) -> list[dict[str, Any]]:
-    refs = load_plain_pickle(file)
+    refs = load_json(file) if file.suffix == ".json" else load_plain_pickle(file)
     if not isinstance(refs, list):
         raise MMRefError(f"{file} does not hold a list of refs. Use the file of the refer release.")
     return refs
 
 
-def read_refer(file: Path) -> Annotations:
-    """Read one `refs(SCHEME).p` with the instances beside it. A row is a ref."""
-    collector = Collector(file, "refer")
-    _join(_slim_refs(collector), _load_instances(file.with_name(INSTANCES)), collector)
+def read_refer(file: Path, with_masks: bool = False) -> Annotations:
+    """Read one scheme's refs with the instances beside them. A row is a ref."""
+    collector, beside = Collector(file, "refer"), file.with_name(INSTANCES)
+    _join(_slim_refs(collector), CocoFile.of(beside, load_json(beside, with_masks)), collector)
     return collector.finish()
 
 
@@ -81,37 +81,29 @@ def _slim_refs(collector: Collector) -> list[_Ref]:
                 for sentence in ref["sentences"]
             ]
             for split in splits:
-                refs.append(_Ref(row, split, str(ref["image_id"]), str(ref["ann_id"]), texts))
+                refs.append(_Ref(row, split, str(ref["image_id"]), _object_ids(ref), texts))
         except MALFORMED as error:
             collector.reject(row, splits[0] if len(splits) == 1 else None, error)
     return refs
 
 
-def _join(refs: list[_Ref], instances: _Instances, collector: Collector) -> None:
+def _object_ids(ref: dict[str, Any]) -> tuple[str, ...]:
+    """gRefCOCO lists them, and has [-1] for no target."""
+    ids = ref["ann_id"] if isinstance(ref["ann_id"], list) else [ref["ann_id"]]
+    return () if ids == [-1] or ref.get("no_target") else tuple(map(str, ids))
+
+
+def _join(refs: list[_Ref], instances: CocoFile, collector: Collector) -> None:
+    entries = {str(x.get("id")): x for x in instances.photos if isinstance(x, dict)}
     photos: dict[tuple[str, str], tuple[RawRecord, dict[str, int]]] = {}
     for ref in refs:
         key = ref.split, ref.photo_id
         try:
             if key not in photos:
-                photos[key] = _start_photo(collector, instances, *key)
+                photos[key] = _start_photo(collector, instances, entries.get(ref.photo_id), *key)
             _add_ref(*photos[key], ref, instances)
         except MALFORMED as error:
             collector.reject(ref.row, ref.split, error, ref.texts)
-
-
-def _load_instances(file: Path) -> _Instances:
-    content = load_json(file)
-    try:
-        objects = defaultdict(list)
-        for annotation in content["annotations"]:
-            objects[str(annotation["image_id"])].append(annotation)
-        return _Instances(
-            {str(photo["id"]): photo for photo in content["images"]},
-            objects,
-            read_categories(content),
-        )
-    except MALFORMED as error:
-        raise MMRefError(f"{file} is not a COCO instances file. {describe(error)}") from error
 
 
 def _splits_of(label: str) -> list[str]:
@@ -122,10 +114,9 @@ def _splits_of(label: str) -> list[str]:
 
 
 def _start_photo(
-    collector: Collector, instances: _Instances, split: str, photo_id: str
+    collector: Collector, instances: CocoFile, photo: Any, split: str, photo_id: str
 ) -> tuple[RawRecord, dict[str, int]]:
     """A raw record with all the photo's single objects, and their places in it by annotation id."""
-    photo = instances.photos.get(photo_id)
     if photo is None:
         raise MMRefError(f"Photo {photo_id} is not in {INSTANCES}. Use the files of one release.")
     number = int(photo_id) if photo_id.isdecimal() else None
@@ -138,23 +129,25 @@ def _start_photo(
     return raw, places
 
 
-def _add_object(raw: RawRecord, annotation: dict[str, Any], instances: _Instances) -> int:
+def _add_object(raw: RawRecord, annotation: dict[str, Any], instances: CocoFile) -> int:
     raw.boxes.append(read_box(annotation["bbox"], sized=True))
-    raw.categories.append(instances.categories.get(str(annotation.get("category_id")), ""))
+    raw.categories.append(instances.category(annotation))
     raw.box_rows.append(None)
+    raw.add_mask(None, len(raw.boxes) - 1, annotation.get("segmentation"))
     return len(raw.boxes) - 1
 
 
-def _add_ref(raw: RawRecord, places: dict[str, int], ref: _Ref, instances: _Instances) -> None:
-    if ref.object_id not in places:  # A crowd counts as an object only if somebody refers to it.
-        annotations = instances.objects[ref.photo_id]
-        crowd = next((item for item in annotations if str(item["id"]) == ref.object_id), None)
-        if crowd is None:
-            raise MMRefError(
-                f"Object {ref.object_id} of {raw.name} is not in {INSTANCES}. "
-                "Use the files of one release."
-            )
-        places[ref.object_id] = _add_object(raw, crowd, instances)
+def _add_ref(raw: RawRecord, places: dict[str, int], ref: _Ref, instances: CocoFile) -> None:
+    for object_id in ref.object_ids:
+        if object_id not in places:  # A crowd counts as an object only if somebody refers to it.
+            annotations = instances.objects[ref.photo_id]
+            crowd = next((item for item in annotations if str(item["id"]) == object_id), None)
+            if crowd is None:
+                raise MMRefError(
+                    f"Object {object_id} of {raw.name} is not in {INSTANCES}. "
+                    "Use the files of one release."
+                )
+            places[object_id] = _add_object(raw, crowd, instances)
     raw.texts.extend(ref.texts)
-    raw.targets.extend([(places[ref.object_id],)] * len(ref.texts))
+    raw.targets.extend([tuple(map(places.__getitem__, ref.object_ids))] * len(ref.texts))
     raw.text_rows.extend([ref.row] * len(ref.texts))

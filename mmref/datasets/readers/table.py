@@ -28,10 +28,12 @@ from mmref.datasets.readers.target_sets import TargetSets, read_count
 from mmref.datasets.readers.text_files import open_text
 from mmref.utils.errors import MMRefError
 
-COLUMNS = frozenset({"image", "text", "category", "split", "targets", *CORNERS, *SIZED})
+COLUMNS = frozenset({"image", "text", "category", "split", "targets", "mask", *CORNERS, *SIZED})
 OPTIONAL_COLUMNS = frozenset({"unit", *CENTRED, *SIZE_COLUMNS})
 SAMPLED_PHOTOS, SAMPLED_BOXES = 256, 64  # Of a table, and of each photo, to judge the box form by.
-HEADER_WITHIN_LINES = 50
+HEADER_WITHIN_LINES, HEADER_WITHIN_CHARACTERS = 50, 2**17
+MAX_CELL_CHARACTERS = 2**26
+csv.field_size_limit(MAX_CELL_CHARACTERS)  # A large photo's mask is past the default.
 
 # Before a text that a spreadsheet would run. The space keeps "'+' key" an ordinary text.
 _GUARD = "' "
@@ -41,17 +43,23 @@ _FORMULA = re.compile(rf"(?:{_GUARD}|\s)*[=+\-@\t\r]")
 Rows = Iterable[tuple[int, dict[str, Any] | MMRefError]]
 
 
-def read_delimited(file: Path) -> Annotations:
+def read_delimited(file: Path, with_masks: bool = False) -> Annotations:
     """Read CSV or TSV. A row's number is its line in the file."""
     header_line, delimiter, header = _find_header(file)
     # Semicolons are what spreadsheets write where the comma is the decimal mark.
     usual_mark = None if delimiter == ";" else "."
     return _read_rows(
-        file, header, lambda: _delimited_rows(file, header_line, delimiter, header), usual_mark
+        file,
+        header,
+        lambda: _delimited_rows(file, header_line, delimiter, header),
+        with_masks,
+        usual_mark,
     )
 
 
-def read_json_rows(file: Path, entries: Callable[[], Iterable[tuple[int, Any]]]) -> Annotations:
+def read_json_rows(
+    file: Path, entries: Callable[[], Iterable[tuple[int, Any]]], with_masks: bool = False
+) -> Annotations:
     """Read JSON objects, which `entries` gives with their row numbers each time it is called."""
 
     def rows() -> Rows:
@@ -62,24 +70,27 @@ def read_json_rows(file: Path, entries: Callable[[], Iterable[tuple[int, Any]]])
                 yield row, {_column_name(key): value for key, value in entry.items()}
 
     keys = (key for _, entry in entries() if isinstance(entry, dict) for key in entry)
-    return _read_rows(file, list(dict.fromkeys(map(_column_name, dict.fromkeys(keys)))), rows)
+    return _read_rows(
+        file, list(dict.fromkeys(map(_column_name, dict.fromkeys(keys)))), rows, with_masks
+    )
 
 
-def read_parquet(file: Path) -> Annotations:
+def read_parquet(file: Path, with_masks: bool = False) -> Annotations:
     import pyarrow
     import pyarrow.parquet
 
     try:
         with pyarrow.parquet.ParquetFile(file) as table:
             names = table.schema_arrow.names
-            used = [name for name in names if _column_name(name) in COLUMNS | OPTIONAL_COLUMNS]
+            wanted = (COLUMNS if with_masks else COLUMNS - {"mask"}) | OPTIONAL_COLUMNS
+            used = [name for name in names if _column_name(name) in wanted]
 
             def rows() -> Rows:
                 batches = table.iter_batches(columns=used)
                 renamed = (batch.rename_columns(list(map(_column_name, used))) for batch in batches)
                 return enumerate((cells for batch in renamed for cells in batch.to_pylist()), 1)
 
-            return _read_rows(file, list(map(_column_name, names)), rows)
+            return _read_rows(file, list(map(_column_name, names)), rows, with_masks)
     except (OSError, pyarrow.ArrowException) as error:
         raise MMRefError(f"Cannot read {file} as Parquet: {error} Write it again.") from error
 
@@ -104,7 +115,7 @@ def _find_header(file: Path) -> tuple[int, str, list[str]]:
     readings = [
         (number, delimiter, [_column_name(cell) for cell in next(_split([start], delimiter), [])])
         for number, line in enumerate(lines, 1)
-        if (start := line[: csv.field_size_limit()].strip("\r\n")).strip()
+        if (start := line[:HEADER_WITHIN_CHARACTERS].strip("\r\n")).strip()
         for delimiter in ",;\t|"
     ]
     if not readings:
@@ -144,7 +155,10 @@ def _delimited_rows(file: Path, header_line: int, delimiter: str, header: list[s
 
 def _swallows_rows(cells: list[str], delimiter: str) -> bool:
     """Whether a cell of several lines holds a box's worth of separators and digits."""
-    pieces = (cell.split(delimiter) for cell in cells if "\n" in cell or "\r" in cell)
+    texts = (
+        cell for cell in cells if cell[:1] + cell.rstrip()[-1:] not in ("[]", "{}")
+    )  # No mask.
+    pieces = (cell.split(delimiter) for cell in texts if "\n" in cell or "\r" in cell)
     return any(sum(piece.strip()[:1].isdigit() for piece in cell) >= 4 for cell in pieces)
 
 
@@ -158,6 +172,8 @@ def _box_columns(file: Path, header: Sequence[str]) -> tuple[str, ...]:
         if header.count("cx") + header.count("cy") > 2:
             raise MMRefError(f"{file} has the column cx or cy twice. Keep one.")
         forms = [CENTRED]
+    if "targets" in header and {*CORNERS, *SIZED}.isdisjoint(header):  # No text has a target.
+        forms = [CORNERS]
     if not forms or not {"image", "text"} <= set(header):
         found = ", ".join(name[:30] for name in header[:20] if name) or "none"
         raise MMRefError(
@@ -168,7 +184,11 @@ def _box_columns(file: Path, header: Sequence[str]) -> tuple[str, ...]:
 
 
 def _read_rows(
-    file: Path, header: Sequence[str], rows: Callable[[], Rows], usual_mark: str | None = "."
+    file: Path,
+    header: Sequence[str],
+    rows: Callable[[], Rows],
+    with_masks: bool,
+    usual_mark: str | None = ".",
 ) -> Annotations:
     box_columns = _box_columns(file, header)
 
@@ -202,11 +222,13 @@ def _read_rows(
                 raise MMRefError("The split is missing, though other rows have one. Give it.")
             raw = collector.photo(split, name and posixpath.normpath(name.replace("\\", "/")))
             if not count:
-                raw.add_expression(row, text, ())
+                target_sets.add(row, split, raw, text, count, None)
                 continue
             box = corners(values, box_columns)
             category = _unguarded(_text(cells.get("category")))
             target = collector.add_object(row, split, raw, box, category)
+            if with_masks:
+                raw.add_mask(row, target, _mask(cells.get("mask"), file))
             if text:
                 target_sets.add(row, split, raw, text, count, target)
         except MMRefError as error:
@@ -224,6 +246,15 @@ def _read_rows(
     target_sets.finish()
     collector.state_sizes(sizes.by_photo())
     return replace(collector.finish(), form=box_columns, sample={} if is_in_pixels else sample)
+
+
+def _mask(cell: Any, table: Path) -> Any:
+    """Polygons or run lengths, which may still be JSON text, or else the path of a picture."""
+    if isinstance(cell, list | dict):
+        return cell
+    if (text := _text(cell)) in ("", "[]", "null"):
+        return None
+    return text if text[0] in "[{" else table.absolute().parent / text.replace("\\", "/")
 
 
 def _text(cell: Any) -> str:

@@ -27,23 +27,30 @@ class TargetSets:
 
     def __init__(self, collector: Collector) -> None:
         self._collector = collector
-        self._rows: dict[tuple[str, str, str, int], list[tuple[int, int]]] = {}
+        self._rows: dict[tuple[str, str, str], list[tuple[int, int, int | None]]] = {}
 
-    def add(self, row: int, split: str, raw: RawRecord, text: str, count: int, target: int) -> None:
-        if count == 1:
+    def add(
+        self, row: int, split: str, raw: RawRecord, text: str, count: int, target: int | None
+    ) -> None:
+        if count == 1 and target is not None:
             raw.add_expression(row, text, (target,))
         else:
-            self._rows.setdefault((split, raw.name, text, count), []).append((row, target))
+            self._rows.setdefault((split, raw.name, text), []).append((row, count, target))
 
     def finish(self) -> None:
-        for (split, name, text, count), rows in self._rows.items():
-            times = Counter(target for _, target in rows)
-            if len(times) == count and len(set(times.values())) == 1:
-                for row, _ in rows[::count]:  # A whole expression may be repeated, as a row may.
-                    self._collector.photo(split, name).add_expression(row, text, tuple(times))
-            else:
-                message = (
-                    f"targets is {count} for {text!r}, but its rows in this photo number "
-                    f"{len(rows)} and its boxes {len(times)}. Give one row for each object."
+        for (split, name, text), rows in self._rows.items():
+            raw, (first, count, _) = self._collector.photo(split, name), rows[0]
+            times = Counter(target for *_, target in rows if target is not None)
+            if text in raw.texts or any(other != count for _, other, _ in rows):
+                problem = "but not in every row with this photo and text. Make them agree."
+            elif len(times) != count or len(set(times.values())) > 1:
+                problem = (
+                    f"but this photo and text have {len(rows)} row{'s' * (len(rows) > 1)} and "
+                    f"{len(times)} box{'es' * (len(times) > 1)}. Give one row for each object."
                 )
-                self._collector.reject(rows[0][0], split, MMRefError(message), [text])
+            else:
+                for row, *_ in rows[:: count or 1]:  # A whole expression may be repeated.
+                    raw.add_expression(row, text, tuple(times))
+                continue
+            error = MMRefError(f"targets is {count} for {text!r}, {problem}")
+            self._collector.reject(first, split, error, [text])

@@ -22,9 +22,10 @@ def open_text(file: Path) -> Iterator[TextIO]:
         raise MMRefError(f"Cannot read {file}: {error.strerror or error}.") from error
 
 
-def load_json(file: Path) -> Any:
+def load_json(file: Path, with_masks: bool = False) -> Any:
+    decoder = json.JSONDecoder(object_hook=None if with_masks else _without_mask)
     with open_text(file) as handle:
-        return _parse(json.JSONDecoder(object_hook=_without_mask).decode, handle.read(), file, 1)
+        return _parse(decoder.decode, handle.read(), file, 1)
 
 
 def json_lines(file: Path) -> Iterator[tuple[int, Any]]:
@@ -36,7 +37,7 @@ def json_lines(file: Path) -> Iterator[tuple[int, Any]]:
 
 
 def _without_mask(entry: dict[str, Any]) -> dict[str, Any]:
-    """Masks are most of a COCO file and are not used, so each is dropped as soon as it is read."""
+    """Masks are most of a COCO file, so each unwanted one is dropped as soon as it is read."""
     entry.pop("segmentation", None)
     return entry
 

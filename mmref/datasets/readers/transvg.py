@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from mmref.datasets.readers.mentions import Mention, coco_id, collect
+from mmref.datasets.readers.mentions import Mention, Target, coco_id, collect
 from mmref.datasets.readers.raw import (
     Annotations,
     read_box,
@@ -28,6 +28,6 @@ def read_transvg(file: Path) -> Annotations:
                 f"{photo} is from neither COCO nor ReferIt, so the form of its box is unknown. "
                 "Use a plain table, whose columns declare it."
             )
-        yield Mention(photo, None, read_box(numbers, sized=is_coco), text)
+        yield Mention(photo, None, [Target(read_box(numbers, sized=is_coco))], text)
 
     return collect(file, "transvg", enumerate(rows, 1), mentions)

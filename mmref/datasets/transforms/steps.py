@@ -76,7 +76,7 @@ class PlaceLayout(FitPhoto):
 
     def __call__(self, sample: dict) -> dict:
         record = sample["record"]
-        size = record.size or tuple(record.boxes[:, 2:].max(0).round().astype(int).clip(1))
+        size = record.size or tuple(record.boxes[:, 2:].max(0, initial=1).round().astype(int))
         return super().__call__(loaded(sample, size))
 
 
