@@ -13,7 +13,10 @@ Box = tuple[float, float, float, float]
 SAME_OBJECT_IOU = 0.5
 MAX_OBJECTS = 100
 _LIKELY = 0.5
-_SHARE_OF_THE_BEST, _LEAST_MATCH = 0.3, 0.05
+_LEAST_DISCOUNT = 0.1  # A child in front of an adult is still a runner-up.
+_LEAST_MATCH = 0.02
+# For `find_all`. A model of single targets divides one chance among the rivals, so needs less.
+_SHARE_IN_SETS, _SHARE_AMONG_RIVALS = 0.3, 0.05
 
 
 class Candidate(NamedTuple):
@@ -92,15 +95,28 @@ class Explanation:
     module_weights: dict[str, float] = field(default_factory=dict)
 
 
-def distinct_objects(boxes: np.ndarray, scores: np.ndarray, count: int) -> list[Candidate]:
-    """The first `count` of boxes (k, 4), sorted by score, that do not cover an earlier one."""
-    kept: list[int] = []
-    for index in np.flatnonzero(scores >= 0):
+def distinct_objects(
+    boxes: np.ndarray, scores: np.ndarray, count: int, least: float = 0.0
+) -> list[Candidate]:
+    """Up to `count` objects that score at least `least`, from boxes (k, 4) sorted by score.
+
+    A box that covers a better one is dropped. An unlikely box that lies inside or around a better
+    one is usually a part of it or a group, so its score is lowered, as in Soft-NMS.
+    """
+    scores, best = scores.astype(np.float64), 0
+    is_likely, areas = scores >= _LIKELY, (boxes[:, 2:] - boxes[:, :2]).prod(1)
+    kept: list[Candidate] = []
+    while scores[best] >= least:
+        kept.append(Candidate(tuple(boxes[best].tolist()), float(scores[best])))
         if len(kept) == count:
             break
-        if not kept or box_iou(boxes[kept], boxes[index]).max() < SAME_OBJECT_IOU:
-            kept.append(int(index))
-    return [Candidate(tuple(boxes[index].tolist()), float(scores[index])) for index in kept]
+        ious = box_iou(boxes, boxes[best])
+        shared = ious / (1 + ious) * (areas + areas[best])
+        nesting = shared / np.minimum(areas, areas[best]).clip(1e-12)
+        scores *= np.where(is_likely, 1, ((1 - nesting) ** 2).clip(_LEAST_DISCOUNT))
+        scores[ious >= SAME_OBJECT_IOU] = scores[best] = -1
+        best = int(scores.argmax())
+    return kept
 
 
 def choose_objects(
@@ -116,5 +132,6 @@ def choose_objects(
         return distinct_objects(boxes, scores, 1)
     least = _LIKELY
     if find_all and (scores[0] >= _LIKELY or not finds_sets):
-        least = min(scores[0], max(_SHARE_OF_THE_BEST * scores[0], _LEAST_MATCH))
-    return distinct_objects(boxes, np.where(scores >= least, scores, -1), MAX_OBJECTS)
+        share = _SHARE_IN_SETS if finds_sets else _SHARE_AMONG_RIVALS
+        least = float(np.clip(scores[0], 0, max(share * scores[0], _LEAST_MATCH)))
+    return distinct_objects(boxes, scores, MAX_OBJECTS, least)
