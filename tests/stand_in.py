@@ -1,5 +1,7 @@
 """A model with no weights, whose answers about one photo are known exactly."""
 
+from types import SimpleNamespace
+
 import numpy as np
 from PIL import Image
 
@@ -77,7 +79,7 @@ class _Backend:
 
 class StandIn(Predictor):
     def __init__(self):
-        super().__init__(_Backend())
+        super().__init__(_Backend(), lambda: SimpleNamespace(size=SIZE[0]))
 
     def segment(self, photo, boxes):
         return [Found(tuple(box), 1.0, CroppedMask.of(mask_in(box))) for box in boxes]

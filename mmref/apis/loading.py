@@ -1,5 +1,7 @@
 """`mmref.load`. torch is imported only for models that need it."""
 
+import json
+import os
 from functools import cached_property, lru_cache, partial
 from numbers import Integral
 from pathlib import Path
@@ -7,7 +9,8 @@ from typing import TYPE_CHECKING
 
 from mmref.apis.predictor import Predictor
 from mmref.checkpoint.description import CONFIG_FILE, locate, model_files, read_description
-from mmref.deploy.onnx_backend import OnnxBackend
+from mmref.deploy.backend import MaskBackend
+from mmref.deploy.onnx_backend import OnnxBackend, OnnxMasker
 from mmref.utils.errors import MMRefError
 from mmref.utils.files import StrPath
 
@@ -22,6 +25,7 @@ def load(
     device: str | None = None,
     exact: bool = False,
     threads: int | None = None,
+    masker: StrPath | dict | None = None,
 ) -> Predictor:
     """Load a trained model.
 
@@ -32,14 +36,28 @@ def load(
         exact: Keep to fp32, even where the hardware is faster in half precision.
             On a GPU, this turns TF32 off for the whole process.
         threads: CPU threads to compute with. torch has one setting for the whole process.
+        masker: The mask model, in place of the model's own: a SAM 2 by its name on the Hub or its
+            folder, or the config of a registered one. It is loaded when masks are first asked for.
     """
     if threads is not None and not (isinstance(threads, Integral) and threads >= 0):
         raise MMRefError(f"threads must be a whole number of at least 1, not {threads!r}.")
     device = None if device is None else str(device)
     saved = SavedModel(model)
     predictor, source = saved.predictor(device, exact, threads), saved.source.resolve()
-    predictor.reload = partial(_reload, source, _stamp(source), device, exact, threads)
+    if masker is not None:
+        masker = _masker_config(masker)
+        predictor.load_masker = partial(fast_masker, masker, device, exact)
+    options = device, exact, threads, json.dumps(masker, default=str)
+    predictor.reload = partial(_reload, source, _stamp(source), *options)
     return predictor
+
+
+def _masker_config(masker: object) -> dict:
+    if isinstance(masker, dict):
+        return dict(masker)
+    if not isinstance(masker, str | os.PathLike):
+        raise MMRefError(f"masker is a name, a folder or a config's dict, not {masker!r}.")
+    return {"pretrained": str(Path(masker).resolve() if Path(masker).is_dir() else masker)}
 
 
 def _stamp(source: Path) -> tuple:
@@ -48,14 +66,14 @@ def _stamp(source: Path) -> tuple:
 
 @lru_cache(maxsize=1)  # A pool sends the model again with every task.
 def _reload(
-    source: Path, stamp: tuple, device: str | None, exact: bool, threads: int | None
+    source: Path, stamp: tuple, device: str | None, exact: bool, threads: int | None, masker: str
 ) -> Predictor:
     if _stamp(source) != stamp:
         raise MMRefError(
             f"A pickled model is read again from {source}, which has changed or gone since it was "
             "loaded. Call mmref.load in this process."
         )
-    return load(source, device=device, exact=exact, threads=threads)
+    return load(source, device=device, exact=exact, threads=threads, masker=json.loads(masker))
 
 
 class SavedModel:
@@ -74,13 +92,7 @@ class SavedModel:
 
     @cached_property
     def _stored(self) -> "StoredModel":
-        try:
-            import mmref.plugin  # noqa: F401
-        except ModuleNotFoundError as error:
-            raise MMRefError(
-                f"{self.source} needs {error.name}, which is not installed. Use an export "
-                "(`mmref export`), or install mmref with its dependencies."
-            ) from error
+        _import_plugin(self.source)
         from mmref.checkpoint.model_folder import read_model
 
         return read_model(self.source)
@@ -94,6 +106,14 @@ class SavedModel:
             raise MMRefError(f"{self.source} is a {type(model).__name__}, which reads no text.")
         return model
 
+    def masker_config(self, config: dict | None = None) -> dict:
+        """That of `config`, or else its own. An empty one stands for the default mask model."""
+        from mmref.checkpoint.allow_list import allowed_config
+
+        if config is None:
+            config = allowed_config(self.description["model"])
+        return config.get("masker") or {}
+
     def predictor(
         self,
         device: str | None = None,
@@ -103,16 +123,42 @@ class SavedModel:
     ) -> Predictor:
         """`config` is as for `grounder`. An export's graphs are fixed, so it has no use for one."""
         if not self.is_export:
-            return fast_predictor(self.grounder(config), device, exact, threads)
-        export = self.description["export"]
-        return Predictor(OnnxBackend(self.source.resolve(), export, device, exact, threads))
+            model = self.grounder(config)
+            return fast_predictor(model, device, exact, threads, self.masker_config(config))
+        folder, export = self.source.resolve(), self.description["export"]
+        backend = OnnxBackend(folder, export, device, exact, threads)
+        return Predictor(backend, partial(OnnxMasker, folder, export, device, threads))
 
 
 def fast_predictor(
-    model: "Grounder", device: str | None = None, exact: bool = False, threads: int | None = None
+    model: "Grounder",
+    device: str | None = None,
+    exact: bool = False,
+    threads: int | None = None,
+    masker: dict | None = None,
 ) -> Predictor:
     from mmref.deploy.torch_backend import FastBackend
     from mmref.engine.devices import choose_device, set_threads
 
     set_threads(threads)
-    return Predictor(FastBackend(model, choose_device(device), exact))
+    backend = FastBackend(model, choose_device(device), exact)
+    return Predictor(backend, partial(fast_masker, masker or {}, device, exact))
+
+
+def fast_masker(config: dict, device: str | None, exact: bool) -> MaskBackend:
+    _import_plugin("A mask model outside an export")
+    from mmref.deploy.torch_masker import TorchMasker
+    from mmref.engine.devices import choose_device
+    from mmref.models.masks import build_masker
+
+    return TorchMasker(build_masker(config), choose_device(device), exact)
+
+
+def _import_plugin(user: object) -> None:
+    try:
+        import mmref.plugin  # noqa: F401
+    except ModuleNotFoundError as error:
+        raise MMRefError(
+            f"{user} needs {error.name}, which is not installed. Use an export "
+            "(`mmref export`), or install mmref with its dependencies."
+        ) from error

@@ -1,14 +1,16 @@
 """What `mmref.load` gives: photos and sentences in, boxes out. It imports no torch."""
 
 import itertools
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from mmref.deploy.backend import Backend, Regions
+from mmref.apis.segmentation import MaskSource, read_boxes
+from mmref.deploy.backend import Backend, MaskBackend, Regions
 from mmref.structures.answers import (
     MAX_OBJECTS,
     Answer,
@@ -18,7 +20,6 @@ from mmref.structures.answers import (
     distinct_objects,
 )
 from mmref.structures.geometry import Placement
-from mmref.structures.masks import CroppedMask
 from mmref.utils.errors import MMRefError
 from mmref.utils.photos import PhotoLike, read_photo
 from mmref.utils.words import split_words
@@ -40,6 +41,13 @@ class EncodedPhoto(_Encoded):
     features: Any
     placement: Placement
     backend: Backend
+    mask_source: MaskSource | None = None
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that it holds, which grows once, when it first gives a mask."""
+        features = sum(value.nbytes for value in self.features.values())
+        return features + (self.mask_source.nbytes if self.mask_source else 0)
 
 
 @dataclass(frozen=True, repr=False)
@@ -53,14 +61,23 @@ class EncodedTexts(_Encoded):
 
 Texts = str | Iterable[str] | EncodedTexts
 Photos = PhotoLike | EncodedPhoto | Iterable[PhotoLike | EncodedPhoto]
-Fitted = tuple[np.ndarray, Placement]
+
+
+class Fitted(NamedTuple):
+    canvas: np.ndarray
+    placement: Placement
+    mask_source: MaskSource | None = None
 
 
 class Predictor:
     """A trained model. A photo is a path, bytes, a PIL image or an RGB array."""
 
-    def __init__(self, backend: Backend) -> None:
-        self.backend = backend
+    def __init__(
+        self, backend: Backend, load_masker: Callable[[], MaskBackend] | None = None
+    ) -> None:
+        self.backend, self.load_masker = backend, load_masker
+        self._masker: MaskBackend | None = None
+        self._loading = threading.Lock()
         self.reload: Callable[[], Predictor] | None = None
 
     def __reduce__(self) -> tuple:
@@ -68,6 +85,15 @@ class Predictor:
         if self.reload is None:
             raise MMRefError("Only a model from mmref.load can be pickled. Save this one first.")
         return self.reload, ()
+
+    @property
+    def masker(self) -> MaskBackend:
+        """The mask model, which is loaded at its first use."""
+        if self.load_masker is None:
+            raise MMRefError("This predictor has no mask model. Get one from mmref.load.")
+        with self._loading:
+            self._masker = self._masker or self.load_masker()
+            return self._masker
 
     def ground(
         self,
@@ -89,8 +115,8 @@ class Predictor:
         """
         check_choice(top_k, min_score)
         texts, finds_sets = self.encode_texts(texts), self.backend.finds_sets
-        count = 1 if top_k == 1 else top_k * _SHORTLIST_PER_OBJECT
-        count = max(count, MAX_OBJECTS) if finds_sets or find_all else count
+        wants_many = top_k > 1 or finds_sets or find_all
+        count = max(top_k * _SHORTLIST_PER_OBJECT, MAX_OBJECTS) if wants_many else 1
         photo = self.encode(photo, masks=masks)
         boxes, scores, _ = self.rank(photo, texts, count)
         answers, least = [], min_score or 0.0
@@ -115,14 +141,14 @@ class Predictor:
         ]
 
     def segment(self, photo: PhotoLike | EncodedPhoto, boxes: Any) -> list[Found]:
-        """The mask of the object in each of `boxes` (N, 4), in order."""
-        size = self.encode(photo).placement.photo_size
-        found = []
-        for box in np.reshape(boxes, (-1, 4)).astype(float):
-            left, top, right, bottom = box.round().clip(0, size * 2).astype(int).tolist()
-            mask = CroppedMask.of(np.ones((bottom - top, right - left), bool), (left, top), size)
-            found.append(Found(tuple(box.tolist()), 1.0, mask))
-        return found
+        """The mask of the object in each of `boxes` (N, 4), with the mask model's own score."""
+        boxes = read_boxes(boxes)
+        if not isinstance(photo, EncodedPhoto):
+            return MaskSource(read_photo(photo), self.masker.size).segment(self.masker, boxes)
+        self._check_is_ours(photo)
+        if photo.mask_source is None:
+            raise MMRefError("Masks need the photo itself, and this was encoded from a canvas.")
+        return photo.mask_source.segment(self.masker, boxes)
 
     def ground_batch(
         self,
@@ -142,7 +168,7 @@ class Predictor:
         texts = self.encode_texts(texts)
         return (
             self.ground(photo, texts, top_k, min_score, find_all=find_all, masks=masks)
-            for batch in batches(self._fit_each(photos), _PHOTOS_AT_ONCE)
+            for batch in batches(self._fit_each(photos, masks), _PHOTOS_AT_ONCE)
             for photo in self._encode_the_rest(batch)
         )
 
@@ -153,23 +179,32 @@ class Predictor:
         *,
         masks: bool = False,
     ) -> EncodedPhoto:
-        """Do a photo's share of the work once. A two-stage model can be given its `candidates`."""
+        """Do a photo's share of the work once. A two-stage model can be given its `candidates`.
+
+        Args:
+            masks: Prepare for masks. Without it they still work, from a rougher copy of the photo.
+        """
         if isinstance(photo, EncodedPhoto):
             self._check_is_ours(photo)
             return photo
-        return self.encode_fitted([self.fit(photo)], None if candidates is None else [candidates])[
-            0
-        ]
+        regions = None if candidates is None else [candidates]
+        return self.encode_fitted([self.fit(photo, masks)], regions)[0]
 
     def encode_batch(
-        self, photos: Photos, candidates: Sequence[Regions] | None = None
+        self, photos: Photos, candidates: Sequence[Regions] | None = None, *, masks: bool = False
     ) -> list[EncodedPhoto]:
-        return self._encode_the_rest(list(self._fit_each(photos)), candidates)
+        return self._encode_the_rest(list(self._fit_each(photos, masks)), candidates)
 
-    def _fit_each(self, photos: Photos) -> Iterator[Fitted | EncodedPhoto]:
+    def _fit_each(self, photos: Photos, masks: bool) -> Iterator[Fitted | EncodedPhoto]:
+        if masks:
+            _ = self.masker  # If it does not load, that is no photo's fault.
         for position, photo in enumerate(_each(photos)):
             try:
-                fitted = self.encode(photo) if isinstance(photo, EncodedPhoto) else self.fit(photo)
+                fitted = (
+                    self.encode(photo)
+                    if isinstance(photo, EncodedPhoto)
+                    else self.fit(photo, masks)
+                )
             except MMRefError as error:
                 raise MMRefError(f"At position {position}, counting from 0: {error}") from error
             yield fitted
@@ -183,18 +218,21 @@ class Predictor:
         encoded = iter(self.encode_fitted(fitted, candidates))
         return [photo if isinstance(photo, EncodedPhoto) else next(encoded) for photo in photos]
 
-    def fit(self, photo: PhotoLike) -> Fitted:
+    def fit(self, photo: PhotoLike, masks: bool = False) -> Fitted:
         """The photo on the network's canvas. This runs no model, and can run in any thread."""
         image = read_photo(photo)
         placement = self.backend.frame.place(image.size)
-        return placement.render(image), placement
+        source = MaskSource(image, self.masker.size if masks else None)
+        return Fitted(placement.render(image), placement, source)
 
     def encode_fitted(
-        self, fitted: Sequence[Fitted], candidates: Sequence[Regions] | None = None
+        self,
+        fitted: Sequence[Fitted | tuple[np.ndarray, Placement]],
+        candidates: Sequence[Regions] | None = None,
     ) -> list[EncodedPhoto]:
         if not fitted:
             return []
-        canvases, placements = zip(*fitted, strict=True)
+        canvases, placements, sources = zip(*(Fitted(*x) for x in fitted), strict=True)
         if candidates is not None:
             if not self.backend.takes_candidates:
                 raise MMRefError("This model has one stage, so it cannot be given candidates.")
@@ -205,7 +243,8 @@ class Predictor:
         windows = np.array([placement.window for placement in placements], np.float32)
         features = self.backend.encode_photos(canvases, windows, candidates)
         return [
-            EncodedPhoto(*pair, self.backend) for pair in zip(features, placements, strict=True)
+            EncodedPhoto(own, placement, self.backend, source)
+            for own, placement, source in zip(features, placements, sources, strict=True)
         ]
 
     def encode_texts(self, texts: Texts, allow_unknown: bool = False) -> EncodedTexts:

@@ -30,6 +30,7 @@ _STOCK_PARTS = re.compile(
 _OPERATORS = ("nms", "soft_nms", "RoIAlign", "conv", "interpolation_conv", "last_conv")
 _PUBLISHED_TOWER = re.compile(
     r"timm/\w[\w-]*(\.(?!pth$|bin$|safetensors$)\w+)?|google/owlvit-[\w-]+"
+    r"|facebook/sam2(\.1)?-hiera-[\w-]+"
 )
 # These say how training started, or which code the transformers library should fetch.
 _NOT_NEEDED = re.compile(r"init_cfg|auto_map|_name_or_path|.*_implementation.*")

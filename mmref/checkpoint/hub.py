@@ -11,6 +11,7 @@ from mmref.utils.errors import MMRefError, first_line
 
 TOWERS_VARIABLE = "MMREF_TOWERS"
 OWLVIT = "google/owlvit-base-patch32"
+SAM2 = "facebook/sam2.1-hiera-tiny"
 
 
 class Pin(NamedTuple):
@@ -20,6 +21,7 @@ class Pin(NamedTuple):
 
 PINS = {
     OWLVIT: Pin("cbc355fb364588351c5d51c7f74465e8e7ec6f72", "563013c000656bb0"),
+    SAM2: Pin("de431c4043854a71d8101e17995dfe596bf101a5", "7e52266f3a499e9c"),
     "timm/vit_small_patch14_dinov2.lvd142m": Pin(
         "4610ca143709d58a633b6397a74412c2c3842454", "024afecdc8c69beb"
     ),

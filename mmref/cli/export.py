@@ -24,6 +24,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("out_dir", type=Path, metavar="OUT_DIR", help="the folder to write")
     parser.add_argument("--model", help="a model folder, a work directory or a checkpoint")
     parser.add_argument(
+        "--masks", action="store_true", help="add the mask model, so that the export gives masks"
+    )
+    parser.add_argument(
         "--int8",
         action="store_true",
         help="quantise the image network, with DATA (default: the model's own), and report "
@@ -124,9 +127,11 @@ def run(args: argparse.Namespace) -> None:
         saved = SavedModel(args.model)
         model = saved.grounder()
         from mmref.deploy.export import export_model, is_convolutional
+        from mmref.models.masks import build_masker
 
+        masker = build_masker(saved.masker_config()) if args.masks else None
         data = _int8_data(args, saved.description, is_convolutional(model)) if args.int8 else None
-        description = export_model(model, saved.description, draft)
+        description = export_model(model, saved.description, draft, masker)
         report = _make_int8(args, draft, description, model.frame, data) if data else {}
     if args.json:
         print(json.dumps({"folder": str(args.out_dir), **report}))

@@ -99,7 +99,9 @@ def _answer_each(
     from mmref.datasets.writers.labelled import Labelled
     from mmref.visualization.drawing import draw_answers, save_picture
 
-    photos = sources.read(lambda image: (image, model.fit(image)))
+    if args.masks:
+        _ = model.masker  # If it does not load, that is no photo's fault.
+    photos = sources.read(lambda image: (image, model.fit(image, args.masks)))
     with progress(photos, sources.estimate_count, "photo", args.json or not args.labels) as steps:
         for item, read in steps:
             if isinstance(read, MMRefError):
@@ -110,10 +112,7 @@ def _answer_each(
                 yield None
                 continue
             image, fitted = read
-            # The mask model looks at the photo itself, and not at the network's canvas.
-            photo = (
-                model.encode(image, masks=True) if args.masks else model.encode_fitted([fitted])[0]
-            )
+            (photo,) = model.encode_fitted([fitted])
             answers = model.ground(
                 photo, texts, args.top_k or 1, args.min_score, find_all=args.all, masks=args.masks
             )

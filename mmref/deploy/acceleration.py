@@ -16,6 +16,7 @@ from mmref.deploy.layers.winograd import use_winograd
 from mmref.engine.devices import has_fast_bfloat16
 from mmref.models.base import Grounder, cast_floats
 from mmref.models.layers.tower import Tower
+from mmref.models.masks import Masker
 
 
 def fastest_dtype(device: torch.device) -> torch.dtype:
@@ -40,6 +41,16 @@ def accelerate(model: Grounder, device: torch.device, dtype: torch.dtype) -> Gro
             if isinstance(part, Tower):
                 pack_linear_layers(part)
     return model
+
+
+def accelerate_masker(masker: Masker, device: torch.device, dtype: torch.dtype) -> Masker:
+    """The same for a mask model, of which only the `costly_parts` change."""
+    for part in masker.eval().requires_grad_(False).to(device).costly_parts():
+        if dtype != torch.float32:
+            _compute_in(part, dtype)
+        elif device.type == "cpu":
+            pack_linear_layers(part)
+    return masker
 
 
 def _compute_in(part: nn.Module, dtype: torch.dtype) -> None:

@@ -46,3 +46,13 @@ class Backend(Protocol):
 
     def wait(self) -> None:
         """Return once the device has finished all that it was given; for timing."""
+
+
+class MaskBackend(Protocol):
+    """See `Masker` for the steps."""
+
+    size: int
+
+    def encode_photo(self, canvas: np.ndarray) -> dict[str, Any]: ...
+
+    def segment(self, photo: dict[str, Any], boxes: np.ndarray) -> Sequence[np.ndarray]: ...

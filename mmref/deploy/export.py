@@ -13,6 +13,7 @@ from mmref.deploy.layers.folding import fold_batch_norms
 from mmref.deploy.tracing import trace
 from mmref.models import Features, Grounder
 from mmref.models.layers.deform import DeformConv3x3, torchvision_deform_conv3x3
+from mmref.models.masks import Masker
 from mmref.structures.photo_steps import PhotoStep, check_step_names
 from mmref.utils.nested import Json
 
@@ -96,13 +97,29 @@ def _write_language(model: Grounder, photos: list[Features], folder: Path) -> No
         trace(model, explain, chosen, folder / backend.EXPLAIN_GRAPH)
 
 
+def _write_masker(masker: Masker, folder: Path) -> None:
+    def encode(x: Features) -> Features:
+        return _prefixed("photo", masker.encode_photo(x["canvas"]))
+
+    def segment(x: Features) -> Features:
+        logits, scores = masker.segment(_within("photo", x), x["boxes"])
+        return {"logits": logits, "scores": scores}
+
+    canvas = {"canvas": _example_photo(masker.size, masker.size)["canvas"]}
+    photos = trace(masker, encode, [canvas, canvas], folder / backend.MASK_PHOTO_GRAPH)
+    boxes = _example_candidates({"boxes": torch.zeros(0, 4)})
+    trace(masker, segment, _joined(photos, boxes), folder / backend.MASK_GRAPH)
+
+
 def is_convolutional(model: Grounder) -> bool:
     """A vision transformer has one convolution, which cuts the photo into patches."""
     return sum(x.ndim == 4 for part in model.image_network() for x in part.parameters()) > 1
 
 
 @torch.no_grad()
-def export_model(model: Grounder, description: Json, folder: Path) -> Json:
+def export_model(
+    model: Grounder, description: Json, folder: Path, masker: Masker | None = None
+) -> Json:
     """Write a new `folder`, and give its description. `model` is changed, and of no further use."""
     folder.mkdir()
     fold_batch_norms(model.cpu().eval()).to(memory_format=torch.contiguous_format)
@@ -112,6 +129,8 @@ def export_model(model: Grounder, description: Json, folder: Path) -> Json:
     steps = model.photo_steps()
     check_step_names(steps)
     _write_language(model, _write_photo(model, steps, folder), folder)
+    if masker is not None:
+        _write_masker(masker, folder)
     export = {
         "graphs": sorted(path.name for path in folder.iterdir()),
         "steps": [{"name": step.name, "detects": step.detects} for step in steps],

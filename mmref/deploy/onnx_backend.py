@@ -25,6 +25,7 @@ from mmref.utils.words import Tokenizer
 
 PHOTO_GRAPH, TEXT_GRAPH = "photo.onnx", "text.onnx"
 MATCH_GRAPH, EXPLAIN_GRAPH = "match.onnx", "explain.onnx"
+MASK_PHOTO_GRAPH, MASK_GRAPH = "mask_photo.onnx", "mask.onnx"
 
 
 def photo_inputs(canvas: np.ndarray, window: np.ndarray) -> Arrays:
@@ -103,3 +104,21 @@ class OnnxBackend:
 
     def wait(self) -> None:
         """Every call here returns finished results."""
+
+
+class OnnxMasker:
+    def __init__(self, folder: Path, export: Json, device: str | None, threads: int | None) -> None:
+        if MASK_GRAPH not in export["graphs"]:
+            raise MMRefError(
+                f"{folder} was exported without a mask model, so it gives only boxes. Export it "
+                "again with --masks."
+            )
+        self.photo_graph = OnnxRuntimeGraph(folder / MASK_PHOTO_GRAPH, device, threads)
+        self.mask_graph = OnnxRuntimeGraph(folder / MASK_GRAPH, device, threads)
+        self.size: int = self.photo_graph.session.get_inputs()[0].shape[0]
+
+    def encode_photo(self, canvas: np.ndarray) -> Arrays:
+        return self.photo_graph({"canvas": canvas})
+
+    def segment(self, photo: Arrays, boxes: np.ndarray) -> Sequence[np.ndarray]:
+        return list(self.mask_graph(photo | {"boxes": boxes}).values())

@@ -5,7 +5,8 @@ Boxes are x1, y1, x2, y2 in canvas pixels unless a docstring says otherwise.
 """
 
 import mmref.compat
-import mmref.models.baselines  # noqa: F401
+import mmref.models.baselines
+import mmref.models.masks  # noqa: F401
 from mmref.models.backbones.hourglass import HourglassTrunk
 from mmref.models.backbones.probing import build_backbone
 from mmref.models.backbones.small import SmallTrunk

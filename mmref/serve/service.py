@@ -23,8 +23,7 @@ class UnknownPhotoError(MMRefError):
 class Service:
     def __init__(self, model: Predictor, kept_bytes: int) -> None:
         def size(photo: EncodedPhoto) -> int:
-            features = sum(value.nbytes for value in photo.features.values())
-            return min(kept_bytes, _ENTRY_BYTES + features)
+            return min(kept_bytes, _ENTRY_BYTES + photo.nbytes)
 
         self.model = model
         self._kept: LRUCache[str, EncodedPhoto] = LRUCache(kept_bytes, size)
@@ -51,6 +50,8 @@ class Service:
         answers = self.model.ground(
             photo, texts, *choice, find_all=question.find_all, masks=question.masks
         )
+        if question.masks and question.photo_id and not question.photo:
+            self._kept[question.photo_id] = photo  # To count the features that it gained.
         rows = [answer.to_json(with_others=question.top_k is not None) for answer in answers]
         if question.heat:
             for row, why in zip(rows, self.model.explain(photo, texts), strict=True):

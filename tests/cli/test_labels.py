@@ -228,7 +228,7 @@ def test_only_a_few_photos_and_answers_are_held_at_once(predict, stand_in, out):
         counts.append(sum(x() is not None for x in list(seen)))
         return answers
 
-    stand_in.fit = lambda image: seen.append(weakref.ref(image)) or fit(image)
+    stand_in.fit = lambda image, masks: seen.append(weakref.ref(image)) or fit(image, masks)
     stand_in.ground = watched_ground
     assert predict("photos", "red", "--labels", out).status == 0
     assert max(counts) < 15

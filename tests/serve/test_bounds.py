@@ -136,7 +136,7 @@ def test_refused_uploads_are_freed_without_the_cycle_collector(client, scene):
 
 def test_the_photo_used_longest_ago_is_forgotten(serve, model, scenes):
     photos = sorted(scenes.parent.glob("photos/*"))[:3]
-    size = sum(value.nbytes for value in model.encode(photos[0]).features.values()) + 2**16
+    size = model.encode(photos[0]).nbytes + 2**16
     client = serve(model, kept_bytes=2 * size)
 
     def keep(photo):
