@@ -45,6 +45,11 @@ def test_a_tables_rows_are_joined_wherever_they_stand(tmp_path):
     ]
 
 
+def test_rows_that_look_alike_are_joined(tmp_path):
+    rows = f"a.png,caf\u00e9 cups,{LEFT},2", f"a.png,cafe\u0301\u00a0cups,{RIGHT},2"
+    assert meanings(write_table(tmp_path, COLUMNS, *rows)) == [("caf\u00e9 cups", [10, 100])]
+
+
 def test_without_the_column_equal_texts_stay_apart(tmp_path):
     path = write_table(tmp_path, HEADER, f"a.png,cup,{LEFT}", f"a.png,cup,{RIGHT}")
     assert meanings(path) == [("cup", [10]), ("cup", [100])]

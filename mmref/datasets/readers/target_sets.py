@@ -1,6 +1,7 @@
 """A table's `targets` column, which joins rows into one expression with several targets."""
 
 import re
+import unicodedata
 from collections import Counter
 
 from mmref.datasets.readers.raw import Collector, RawRecord
@@ -35,6 +36,7 @@ class TargetSets:
         if count == 1 and target is not None:
             raw.add_expression(row, text, (target,))
         else:
+            text = " ".join(unicodedata.normalize("NFC", text).split())  # As the rows look.
             self._rows.setdefault((split, raw.name, text), []).append((row, count, target))
 
     def finish(self) -> None:
