@@ -42,7 +42,7 @@ class MaskSource:
         """`boxes` (N, 4) are in the photo's pixels. One that comes again is segmented once."""
         distinct, places = np.unique(boxes, axis=0, return_inverse=True)
         placement = Frame(masker.size, stretch=True).place(self._photo_size)
-        found = []
+        found: list[Found] = []
         for start in range(0, len(distinct), _BOXES_AT_ONCE):
             batch = distinct[start : start + _BOXES_AT_ONCE]
             inside = placement.to_answers(placement.to_canvas(batch))  # Cut to the photo.

@@ -10,6 +10,7 @@ from mmref.models.base import Features
 class Masker(nn.Module, ABC):
     """Segments the object in a box. It brings its own weights, and is never trained here."""
 
+    is_tower = True  # So a stored config keeps its `pretrained`.
     size: int  # The side of the square canvas that the photo is stretched to.
 
     @abstractmethod

@@ -39,7 +39,6 @@ class Sam2Masker(Masker):
         size: It was trained at 1,024. At 448 its attention windows need no padding.
     """
 
-    is_tower = True
     pixel_mean: Tensor
     pixel_std: Tensor
     positions: Tensor
