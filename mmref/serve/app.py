@@ -71,8 +71,9 @@ def build_app(service: Service, worker: Worker, name: str, limits: Limits) -> Fa
         """An answer for each expression, in the order asked, as `mmref predict --json` gives."""
         with uploads.admit(request) as bounded:
             question = schemas.validated(schemas.Question, await read_fields(bounded))
-            is_quick = not question.photo and len(question.text) <= _QUICK_EXPRESSIONS
-            return await _reply(request, worker.submit(partial(service.ground, question), is_quick))
+            is_slow = question.photo or question.masks or len(question.text) > _QUICK_EXPRESSIONS
+            answer = partial(service.ground, question)
+            return await _reply(request, worker.submit(answer, is_quick=not is_slow))
 
     @app.post("/photos", **_documented(schemas.PhotoUpload.model_json_schema(), schemas.KeptPhoto))
     async def keep_photo(request: Request) -> Response:

@@ -3,6 +3,8 @@
 import base64
 import hashlib
 import io
+from dataclasses import replace
+from typing import NamedTuple
 
 from cachetools import LRUCache
 from PIL import Image
@@ -20,13 +22,18 @@ class UnknownPhotoError(MMRefError):
     pass
 
 
+class _Kept(NamedTuple):
+    photo: EncodedPhoto
+    file: bytes  # For the mask model, which needs a sharp copy. Empty once it has had one.
+
+
 class Service:
     def __init__(self, model: Predictor, kept_bytes: int) -> None:
-        def size(photo: EncodedPhoto) -> int:
-            return min(kept_bytes, _ENTRY_BYTES + photo.nbytes)
+        def size(kept: _Kept) -> int:
+            return min(kept_bytes, _ENTRY_BYTES + kept.photo.nbytes + len(kept.file))
 
         self.model = model
-        self._kept: LRUCache[str, EncodedPhoto] = LRUCache(kept_bytes, size)
+        self._kept: LRUCache[str, _Kept] = LRUCache(kept_bytes, size)
 
     def warm_up(self) -> None:
         texts = self.model.encode_texts(["zzz"], allow_unknown=True)
@@ -39,7 +46,8 @@ class Service:
         with upload.photo.named_in_errors():
             image = read_photo(upload.photo.content)
         photo_id = hashlib.sha256(upload.photo.content).hexdigest()[:32]
-        self._kept[photo_id] = self._kept.get(photo_id) or self.model.encode(image)
+        if not self._kept.get(photo_id):
+            self._kept[photo_id] = _Kept(self.model.encode(image), upload.photo.content)
         reply = {"photo_id": photo_id, "width": image.width, "height": image.height}
         return reply | ({"preview": _preview(image)} if upload.preview else {})
 
@@ -50,8 +58,8 @@ class Service:
         answers = self.model.ground(
             photo, texts, *choice, find_all=question.find_all, masks=question.masks
         )
-        if question.masks and question.photo_id and not question.photo:
-            self._kept[question.photo_id] = photo  # To count the features that it gained.
+        if question.masks and question.photo_id:
+            self._kept[question.photo_id] = _Kept(photo, b"")  # This counts the new features.
         rows = [answer.to_json(with_others=question.top_k is not None) for answer in answers]
         if question.heat:
             for row, why in zip(rows, self.model.explain(photo, texts), strict=True):
@@ -63,9 +71,11 @@ class Service:
         if question.photo:
             with question.photo.named_in_errors():
                 return self.model.encode(question.photo.content, masks=question.masks)
-        if photo := self._kept.get(question.photo_id or ""):
-            return photo
-        raise UnknownPhotoError("No photo with that id is kept now. Send it to /photos again.")
+        if not (kept := self._kept.get(question.photo_id or "")):
+            raise UnknownPhotoError("No photo with that id is kept now. Send it to /photos again.")
+        if question.masks and kept.file:
+            return replace(kept.photo, mask_source=self.model.fit(kept.file, True).mask_source)
+        return kept.photo
 
 
 def _preview(image: Image.Image) -> str:

@@ -11,12 +11,13 @@ import numpy as np
 import pytest
 import supervision
 from PIL import ExifTags, Image
+from pycocotools import mask as coco_mask
 from pycocotools.coco import COCO
 
-from mmref.datasets.readers.formats import read_annotations
 from mmref.datasets.writers.outlines import outline
 from mmref.structures.masks import CroppedMask
 from tests.apis.test_media import write_video
+from tests.datasets.annotation_files import checked
 from tests.stand_in import GREEN, RED, SIZE, StandIn, mask_in, patches
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:pycocotools")
@@ -51,7 +52,7 @@ def contents():
 
 
 @pytest.mark.parametrize("flags", [[], ["--masks"]])
-def test_pycocotools_and_supervision_read_the_coco_file(predict, flags):
+def test_pycocotools_and_supervision_read_the_coco_file(predict, run, flags):
     outcome = predict("photos", *TEXTS, "--labels", "out/coco.json", *flags)
     assert (outcome.status, outcome.out) == (0, "")
     coco = COCO("out/coco.json")
@@ -66,6 +67,7 @@ def test_pycocotools_and_supervision_read_the_coco_file(predict, flags):
         assert [(x["category_id"], x["score"]) for x in found] == [(1, 0.9), (1, 0.8), (3, 0.7)]
         assert [x["area"] for x in found] == [432 if flags else 480, 200, 280]
         assert not flags or np.array_equal([coco.annToMask(x) for x in found], MASKS)
+    assert json.loads(run("check", "out/coco.json", "--json").out)["faults"] == []
     dataset = supervision.DetectionDataset.from_coco("photos", "out/coco.json")
     assert (dataset.classes, len(dataset)) == (TEXTS, len(NAMES))
     for found in dataset.annotations.values():
@@ -118,15 +120,17 @@ def test_the_outline_of_a_tiny_mask_is_a_polygon(shape):
 def test_the_table_reads_back_the_same(predict, run, out):
     texts = [*TEXTS, "red or green"]
     assert predict("photos", *texts, "--labels", out, "--masks").status == 0
-    report = json.loads(run("check", out, "--json").out)
-    assert report["faults"] == []
-    records = read_annotations(Path(out)).raw_records("")
-    files = [Path(out).parent / record.name for record in records]
-    assert [x.resolve() for x in files] == [Path("photos", x).resolve() for x in NAMES]
+    assert run("check", out).status == 0
+    records = checked(Path(out), with_masks=True)[1]
+    assert {Path(x.image).resolve() for x in records} == {
+        Path("photos", x).resolve() for x in NAMES
+    }
     for record in records:
-        assert (record.texts, record.targets) == (texts, [(0, 1), (), (2,), (0, 1, 2)])
+        targets = [np.flatnonzero(row).tolist() for row in record.targets]
+        assert (list(record.texts), targets) == (texts, [[0, 1], [], [2], [0, 1, 2]])
         assert np.array_equal(record.boxes, BOXES)
-        assert record.categories == [TEXTS[n] for n in CLASSES]
+        assert list(record.categories) == [TEXTS[n] for n in CLASSES]
+        assert np.array_equal([coco_mask.decode(mask) for mask in record.masks], MASKS)
 
 
 def test_no_cell_of_the_table_is_a_formula(predict):

@@ -7,13 +7,17 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 from PIL.PngImagePlugin import PngImageFile
 
 from mmref.apis.predictor import Predictor
+from mmref.serve.limits import MB
 from mmref.serve.schemas import SentFile
 from mmref.utils.garbage import collection_paused
+from tests.stand_in import StandIn
 
 
 class Held(Predictor):
@@ -136,7 +140,7 @@ def test_refused_uploads_are_freed_without_the_cycle_collector(client, scene):
 
 def test_the_photo_used_longest_ago_is_forgotten(serve, model, scenes):
     photos = sorted(scenes.parent.glob("photos/*"))[:3]
-    size = model.encode(photos[0]).nbytes + 2**16
+    size = model.encode(photos[0]).nbytes + 2**16 + max(x.stat().st_size for x in photos)
     client = serve(model, kept_bytes=2 * size)
 
     def keep(photo):
@@ -148,6 +152,32 @@ def test_the_photo_used_longest_ago_is_forgotten(serve, model, scenes):
     first, second = map(keep, photos[:2])
     ask(first)
     assert list(map(ask, [keep(photos[2]), first, second])) == [200, 200, 404]
+
+
+def test_a_kept_photo_is_segmented_like_a_sent_one_once_and_within_the_limit(serve):
+    canvases = []
+
+    def encode_photo(canvas):
+        canvases.append(canvas)
+        return {"features": np.zeros(4 * MB, np.uint8)}
+
+    def segment(photo, boxes):
+        return np.ones((len(boxes), 8, 8), np.float32), np.ones(len(boxes))
+
+    masker = SimpleNamespace(size=64, encode_photo=encode_photo, segment=segment)
+    client = serve(Predictor(StandIn().backend, lambda: masker), kept_bytes=7 * MB)
+    noise = np.random.default_rng(0).integers(256, size=(2, 100, 700), dtype=np.uint8)
+    photos = [b"P5 700 100 255 " + pixels.tobytes() for pixels in noise]
+    first, second = (client.post("/photos", content=x).json()["photo_id"] for x in photos)
+
+    def ask(photo_id):
+        question = {"photo_id": photo_id, "text": "red", "masks": True}
+        return client.post("/ground", json=question)
+
+    sent = client.post("/ground?text=red&masks=true", content=photos[0])
+    assert ask(first).json() == ask(first).json() == sent.json()
+    assert len(canvases) == 2 and np.array_equal(*canvases)
+    assert [ask(x).status_code for x in (second, first)] == [200, 404]
 
 
 def test_clients_at_once_each_get_their_own_answer(client, model, scenes):
