@@ -61,16 +61,17 @@ def until_waiting(client, count):
 
 
 @pytest.fixture
-def busy(serve, model, scene):
+def busy(serve, scene):
     """A server whose model is held in the middle of a request, and a way to ask it more."""
-    held, png = Held(model), scene.read_bytes()
+    held, png = Held(StandIn()), scene.read_bytes()
     client = serve(held, queue=2, quick_queue=2)
     photo_id = client.post("/photos", content=png).json()["photo_id"]
 
     def ask(text, is_kept=False):
         body = json.dumps({"photo_id": photo_id}).encode() if is_kept else png
         path = f"/ground?text={text.replace(' ', '+')}"
-        return begin(client, path, {"Content-Length": len(body)}, body)
+        kind = "application/json" if is_kept else "image/png"
+        return begin(client, path, {"Content-Length": len(body), "Content-Type": kind}, body)
 
     with closing(ask("the shape")) as first:
         assert held.is_held.wait(60)
