@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 from mmref.evaluation.report import write_report
+from mmref.evaluation.scoring import report_figures
 from mmref.evaluation.statistics import calibration_error, precision_interval
+from tests.test_set_metric import scored
 
 
 class Page(HTMLParser):
@@ -62,3 +64,26 @@ def test_the_page_groups_answers_and_keeps_text_as_text(scene, tmp_path):
         "5 to 8": ["1", "0.0%"],
     }.items():
         assert page.texts[page.texts.index(name) + 1 :][:2] == cells
+
+
+def test_the_page_counts_and_draws_each_kind_of_miss(scene, tmp_path):
+    cup, jug, cat = [0, 0, 30, 30], [50, 50, 90, 90], [100, 0, 120, 20]
+    cases = {
+        "Gave an object where there is none": ([cup], []),
+        "Said “not there” wrongly": ([], [cup]),
+        "Too few objects": ([cup], [cup, jug]),
+        "Too many objects": ([cup, jug, cat], [cup, jug]),
+        "A wrong object, or a loose box": ([cup, cat], [cup, jug]),
+        "right": ([], []),
+    }
+    rows = [
+        {**scored(*boxes), "image": str(scene), "text": f"<b>{kind}"}
+        for kind, boxes in cases.items()
+    ]
+    report_figures(rows, report_file=tmp_path / "report.html")
+    page = Page((tmp_path / "report.html").read_text())
+    assert len(set(page.links)) == 5
+    for kind in list(cases)[:5]:
+        assert page.texts[page.texts.index(kind) + 1 :][:2] == ["1", "16.7%"]
+        assert page.texts[page.texts.index(f"<b>{kind}") - 1] == kind
+    assert page.texts[page.texts.index("None") + 1 :][:2] == ["2", "50.0%"]

@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,12 +23,14 @@ from tqdm import tqdm
 
 from mmref.apis.predictor import EncodedPhoto, Predictor, batches
 from mmref.config.data_sets import complete_loaders, data_sets
-from mmref.datasets.dataset import records_of
+from mmref.config.overrides import registered
+from mmref.datasets.dataset import ExpressionDataset, records_of
 from mmref.datasets.detections import DetectionsFile
 from mmref.datasets.sources import open_sources
 from mmref.datasets.training_photos import TrainingPhotos
 from mmref.deploy.backend import Regions
 from mmref.evaluation.loop import ReadAhead, TestStep, plain_pipeline, run_test_loop
+from mmref.evaluation.masks import require_masks
 from mmref.evaluation.metric import PLOTTED_PRECISION, GroundingMetric
 from mmref.models.pred_instances import pred_instances
 from mmref.structures.answers import MAX_OBJECTS, Answer
@@ -81,6 +84,32 @@ class PredictorStep:
         ]
 
 
+def _sure_only(test_step: TestStep, min_score: float) -> TestStep:
+    def step(data: dict) -> Sequence[DetDataSample]:
+        samples = test_step(data)
+        for found in (sample.pred_instances for sample in samples):
+            found.objects = [[x for x in row if x.score >= min_score] for row in found.objects]
+        return samples
+
+    return step
+
+
+def _with_masks(test_step: TestStep, predictor: Predictor) -> TestStep:
+    def step(data: dict) -> Sequence[DetDataSample]:
+        samples = test_step(data)
+        for sample in samples:
+            found = sample.pred_instances
+            if boxes := list(dict.fromkeys(x.box for row in found.objects for x in row)):
+                outlined = predictor.segment(read_record_photo(sample.record), boxes)
+                masks = {box: x.cropped_mask for box, x in zip(boxes, outlined, strict=True)}
+                found.objects = [
+                    [replace(x, cropped_mask=masks[x.box]) for x in row] for row in found.objects
+                ]
+        return samples
+
+    return step
+
+
 def _own_batches(records: Sequence[Record], batch_size: int) -> list[list[int]]:
     """This process's share, in batches of `batch_size` photos with all the records of each."""
 
@@ -106,15 +135,17 @@ def _require_every_expression(packed: Record, whole: Record) -> None:
         )
 
 
-def _draw(sample: DetDataSample, folder: Path) -> None:
+def _draw(sample: DetDataSample, folder: Path, as_sets: bool) -> None:
+    """What was scored: the objects, or on single targets the best guess."""
     record, found = sample.record, sample.pred_instances
-    answers = [
-        Answer(text, tuple(box) if score >= 0 else None, max(score, 0.0))
-        for text, box, score in zip(
-            record.texts, found.bboxes.tolist(), found.scores.tolist(), strict=True
-        )
-    ]
-    truths = record.boxes[record.first_targets]
+    answers = []
+    for text, box, score, objects in zip(
+        record.texts, found.bboxes.tolist(), found.scores.tolist(), found.objects, strict=True
+    ):
+        guess = tuple(box) if (objects if as_sets else score >= 0) else None
+        shown = tuple(objects if as_sets else objects[:1])
+        answers.append(Answer(text, guess, max(score, 0.0), objects=shown))
+    truths = [record.boxes[is_target] for is_target in record.targets]
     picture = draw_answers(read_record_photo(record), answers, truths=truths)
     save_picture(picture, folder / f"{sample.sample_idx:06}_{Path(record.image).stem}.jpg")
 
@@ -125,12 +156,13 @@ def evaluate(
     records: Sequence[Record],
     evaluator: Evaluator,
     batch_size: int = 8,
-    show_dir: Path | None = None,
+    draw: Callable[[DetDataSample], None] | None = None,
 ) -> dict:
     """The evaluator's figures, and the time taken. Several processes share the photos.
 
     Args:
         dataset: It gives the packed sample of each of `records`.
+        draw: It is called on each answered sample, outside the time taken.
     """
     loader = ReadAhead(dataset, _own_batches(records, batch_size))
     share = [records[place] for batch in loader.batches for place in batch]
@@ -143,9 +175,9 @@ def evaluate(
             _require_every_expression(sample.record, records[sample.sample_idx])
         samples = test_step(data)
         seconds += time.perf_counter() - resumed
-        if show_dir:
+        if draw:
             for sample in samples:
-                _draw(sample, show_dir)
+                draw(sample)
         progress.update(len(samples))
         resumed = time.perf_counter()
         return samples
@@ -168,7 +200,8 @@ def data_files(config: Config) -> Iterator[StrPath]:
     complete_loaders(config)
     for data in data_sets(config.test_dataloader.dataset):
         if data.get("type") == "ExpressionDataset" and data.get("path"):
-            for source in open_sources(data["path"], *map(data.get, ("sets", "scheme", "images"))):
+            options = {key: data.get(key) for key in ("sets", "scheme", "images")}
+            for source in open_sources(data["path"], **options):
                 yield from source.files()
         else:
             yield from (value for value in data.values() if isinstance(value, str))
@@ -212,6 +245,8 @@ def evaluate_config(
     candidates: str = "det",
     show_dir: Path | None = None,
     description: Json | None = None,
+    min_score: float | None = None,
+    masks: bool = False,
 ) -> dict:
     """`evaluate` on a config's test data.
 
@@ -219,24 +254,37 @@ def evaluate_config(
         model: A predictor, or any model with a `test_step`.
         candidates: "gt", "det" or a detections file.
         description: The model's, so that its training photos are left out.
+        min_score: Leave out the objects that score less, so that any model can say "not there".
+        masks: Score each object's mask too.
     """
+    if masks and not isinstance(model, Predictor):
+        raise MMRefError("This baseline has no mask model. Leave out --masks.")
+    complete_loaders(config)
     loader = config.test_dataloader
     for dataset in data_sets(loader.dataset):
         if isinstance(model, Predictor) and not dataset.get("pipeline"):
             dataset["pipeline"] = plain_pipeline(model.backend.frame)
+        if masks and any(issubclass(x, ExpressionDataset) for x in registered(dataset.get("type"))):
+            dataset["with_masks"] = True
     data = data_to_score(config, description)
+    if masks:
+        require_masks(data.records)
+    as_sets = min_score is not None or any(record.has_sets for record in data.records)
     with DefaultScope.overwrite_default_scope("mmdet"), building("test_evaluator"):
         evaluator = Evaluator(config.test_evaluator)
     for metric in evaluator.metrics:
         if isinstance(metric, GroundingMetric):
-            metric.left_out = data.left_out
+            metric.left_out, metric.as_sets, metric.with_masks = data.left_out, as_sets, masks
     if isinstance(model, Predictor):
         step: TestStep = PredictorStep(model, candidate_source(candidates, data.records))
     elif candidates == "det":
         step = model.test_step
     else:
         raise MMRefError("This model has one stage, so it cannot be given candidates.")
-    figures = evaluate(step, data.dataset, data.records, evaluator, loader.batch_size, show_dir)
+    step = step if min_score is None else _sure_only(step, min_score)
+    step = _with_masks(step, model) if masks else step
+    draw = partial(_draw, folder=show_dir, as_sets=as_sets) if show_dir else None
+    figures = evaluate(step, data.dataset, data.records, evaluator, loader.batch_size, draw)
     if config.get("model", {}).get("saw_test_photos"):
         figures["saw_test_photos"] = True
         _warn("This model's detector was trained on the test photos, which flatters its results.")

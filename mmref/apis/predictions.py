@@ -3,18 +3,22 @@
 import itertools
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
+from mmref.datasets.masks import read_mask
 from mmref.datasets.matching import match_photos, match_predictions
 from mmref.datasets.readers.predictions import Prediction, read_predictions
 from mmref.datasets.readers.raw import CENTRED, CORNERS, SIZED, corners
 from mmref.datasets.selection import select
-from mmref.datasets.sources import Source, open_sources
+from mmref.datasets.sources import open_sources
+from mmref.evaluation.masks import require_masks
 from mmref.evaluation.scoring import report_figures, score_answers
 from mmref.structures.geometry import box_iou
-from mmref.structures.records import Record
+from mmref.structures.masks import CroppedMask
+from mmref.structures.records import Mask, Record
 from mmref.structures.thresholds import HIT_IOU
 from mmref.utils.errors import MMRefError
 from mmref.utils.files import StrPath
@@ -37,20 +41,23 @@ class PredictionsFile:
         sets: Sequence[str] | None = None,
         scheme: str | None = None,
         images: StrPath | None = None,
+        masks: bool = False,
     ) -> None:
-        self.file = Path(file).expanduser()
+        self.file, self.masks = Path(file).expanduser(), masks
         self.predictions, self.left_out = read_predictions(self.file)
         parts = [x.part for x in self.predictions if x.part]
         self.splits = list(dict.fromkeys(split for _, split in parts if split))
         named = list(dict.fromkeys(name for name, _ in parts if name))
-        self.sources: list[Source] = open_sources(data, sets or named or None, scheme, images)
+        self.sources = open_sources(data, sets or named or None, scheme, images, masks)
 
     def score(
         self,
         split: str | Sequence[str] | None = None,
         out_file: StrPath | None = None,
         report_file: StrPath | None = None,
+        min_score: float | None = None,
     ) -> dict:
+        """The figures. Objects that score less than `min_score` are left out."""
         selection = select(self.sources, split or self.splits or None)
         for remark in (*selection.remarks, *selection.warnings):
             print(remark, file=sys.stderr)
@@ -67,11 +74,17 @@ class PredictionsFile:
         if not answered:
             raise self._no_match(records, photos)
         self._check_box_form(kept, matches)
+        if min_score is not None:
+            matches = [[x and self._sure_only(x, min_score) for x in row] for row in matches]
+        if self.masks:
+            require_masks(kept)
+            matches = list(map(self._with_masks_read, kept, matches))
         figures = report_figures(
-            _rows(kept, matches),
+            _rows(kept, matches, self.masks),
             out_file=out_file,
             report_file=report_file,
             left_out=sorted(left_out),
+            as_sets=min_score is not None,
         )
         figures.setdefault("unusable_expressions", 0)
         return figures | {
@@ -88,6 +101,31 @@ class PredictionsFile:
             f"{theirs.text!r} on {theirs.image}, and the data has {ours.texts[0]!r} on "
             f"{ours.image}. Check --data, --set and --split."
         )
+
+    def _fault(self, answer: Prediction, fault: str) -> MMRefError:
+        return MMRefError(f"In {self.file}, an object of {answer.text!r} on {answer.image} {fault}")
+
+    def _sure_only(self, answer: Prediction, min_score: float) -> Prediction:
+        if any(found.score is None for found in answer.objects):
+            raise self._fault(answer, "has no `score`. Give each one, or leave out --min-score.")
+        sure = tuple(found for found in answer.objects if (found.score or 0) >= min_score)
+        return replace(answer, objects=sure)
+
+    def _with_masks_read(
+        self, record: Record, answers: Sequence[Prediction | None]
+    ) -> list[Prediction | None]:
+        size = record.size or photo_size(record.image)
+
+        def read(answer: Prediction) -> Prediction:
+            if any(found.mask is None for found in answer.objects):
+                raise self._fault(answer, "has no `mask`. Give each one, or leave out --masks.")
+            try:
+                objects = [x._replace(mask=_given_mask(x.mask, size)) for x in answer.objects]
+            except MMRefError as error:
+                raise self._fault(answer, f"has a faulty `mask`. {error}") from error
+            return replace(answer, objects=tuple(objects))
+
+        return [answer and read(answer) for answer in answers]
 
     def _check_box_form(self, records: Sequence[Record], matches: Matches) -> None:
         """Refuse boxes that are far more often right when they are read in another form."""
@@ -129,7 +167,15 @@ class PredictionsFile:
         raise MMRefError(f"The boxes in {self.file} {fault}. Write them as {meant}.")
 
 
-def _rows(records: Sequence[Record], matches: Matches) -> list[dict]:
+def _given_mask(written: object, size: tuple[int, int]) -> Mask:
+    """Unlike a true mask, it may be empty, or lie outside its box."""
+    empty = CroppedMask.of(np.zeros((1, 1), bool), photo_size=size).rle()
+    if written in ([], empty, {**empty, "counts": [size[0] * size[1]]}):
+        return empty
+    return read_mask(written, (0, 0, *size), size)
+
+
+def _rows(records: Sequence[Record], matches: Matches, with_masks: bool) -> list[dict]:
     given = [x for answers in matches for x in answers if x]
     scores = [found.score for x in given if x.guess for found in (x.guess, *x.objects)]
     has_probabilities = all(score is not None and 0 <= score <= 1 for score in scores)
@@ -145,10 +191,10 @@ def _rows(records: Sequence[Record], matches: Matches) -> list[dict]:
         }
         if has_picks:
             found["picks"] = [x.pick if x else -1 for x in answers]
-        for row, answer in itertools.zip_longest(score_answers(record, found), answers):
+        for row, answer in itertools.zip_longest(score_answers(record, found, with_masks), answers):
             if not has_probabilities:
                 row["score"] = None
             if not (answer or "unusable" in row):  # No line is not the answer "not there".
-                row |= {"f1": 0.0, "missing": True}
+                row |= {"f1": 0.0, "missing": True} | ({"mask_iou": 0.0} if with_masks else {})
             rows.append(row)
     return rows

@@ -5,7 +5,7 @@ import itertools
 import json
 import sys
 from collections.abc import Iterator
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +22,13 @@ if TYPE_CHECKING:
     from mmref.apis.loading import SavedModel
 
 _USAGE = "Give either CONFIG and CHECKPOINT, or --model MODEL, or --predictions FILE."
+
+
+def _score(text: str) -> float:
+    with suppress(ValueError):
+        if 0 <= float(text) <= 1:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"{text!r} is not a number from 0 to 1")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -57,6 +64,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="what a two-stage model chooses among: the annotated objects, its own detections "
         "(default), or those in a file",
     )
+    parser.add_argument(
+        "--min-score",
+        type=_score,
+        metavar="S",
+        help='leave out the objects that score less, so that any model can say "not there"',
+    )
+    parser.add_argument("--masks", action="store_true", help="score the objects' masks too")
     parser.add_argument("--out", metavar="FILE", help="write every answer, as JSON Lines")
     parser.add_argument(
         "--report", metavar="FILE", help="write an HTML error report (default: in the --work-dir)"
@@ -143,7 +157,9 @@ def _test_model(args: argparse.Namespace) -> dict | None:
     config = _configure(args, saved.description if saved else {})
     model = _build_model(args, config, saved)
     description = saved.description if saved else None
-    figures = evaluate_config(model, config, args.candidates, args.show_dir, description)
+    figures = evaluate_config(
+        model, config, args.candidates, args.show_dir, description, args.min_score, args.masks
+    )
     return figures if is_main_process() else None
 
 
@@ -188,10 +204,12 @@ def _test_predictions(args: argparse.Namespace) -> dict:
         raise MMRefError(f"--predictions runs no model, so leave out {' and '.join(given)}.")
     if not args.data:
         raise MMRefError("--predictions needs --data, the annotations to score them against.")
-    answers = PredictionsFile(args.predictions, args.data, args.sets, args.scheme, args.images)
+    answers = PredictionsFile(
+        args.predictions, args.data, args.sets, args.scheme, args.images, args.masks
+    )
     inputs = itertools.chain([answers.file], *(source.files() for source in answers.sources))
     check_outputs([args.out, _report_file(args), _figures_file(args)], [args.work_dir], inputs)
-    return answers.score(_split(args), args.out, _report_file(args))
+    return answers.score(_split(args), args.out, _report_file(args), args.min_score)
 
 
 def run(args: argparse.Namespace) -> None:

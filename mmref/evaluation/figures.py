@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from mmref.evaluation.masks import mask_figures
 from mmref.evaluation.sets import shown_scores
 from mmref.evaluation.statistics import calibration_error, is_hit, precision_interval
 from mmref.structures.thresholds import HIT_IOU
@@ -42,6 +43,8 @@ def summarise(
     summary |= {"mean_iou": _mean([row["iou"] for row in singles]), "expressions": len(rows)}
     if as_sets:
         summary["single_target_expressions"] = len(singles)
+    if "mask_iou" in rows[0]:
+        summary |= mask_figures(rows)
     if "right_object" in rows[0]:
         # Choosing among the mentioned objects alone is far easier than the published task.
         is_easier = any(row["only_mentioned"] for row in rows)

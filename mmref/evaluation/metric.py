@@ -28,9 +28,10 @@ class GroundingMetric(BaseMetric):
     """
 
     default_prefix = ""
-    # See `report_figures` for these two.
+    # `mmref test` sets these. See `report_figures` and `score_answers`.
     left_out: Sequence[str] = ()
     as_sets = False
+    with_masks = False
 
     def __init__(
         self,
@@ -46,7 +47,7 @@ class GroundingMetric(BaseMetric):
     def process(self, data_batch: Any, data_samples: Sequence[dict]) -> None:
         # One result a photo: MMEngine cuts the gathered list to the data set's length.
         for sample in data_samples:
-            rows = score_answers(sample["record"], sample["pred_instances"])
+            rows = score_answers(sample["record"], sample["pred_instances"], self.with_masks)
             self.results.append((sample.get("sample_idx", 0), rows))
 
     def compute_metrics(self, results: list) -> dict:

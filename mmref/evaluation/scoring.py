@@ -2,11 +2,13 @@
 
 import json
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from mmref.evaluation.figures import THRESHOLDS, has_sets, summarise
+from mmref.evaluation.masks import mask_overlap
 from mmref.evaluation.report import write_report
 from mmref.evaluation.sets import f1_score, match_greedily
 from mmref.structures.geometry import box_iou
@@ -15,13 +17,14 @@ from mmref.utils.files import StrPath, staged
 from mmref.utils.photos import photo_size
 
 
-def score_answers(record: Record, answers: Any) -> list[dict[str, Any]]:
+def score_answers(record: Record, answers: Any, with_masks: bool = False) -> list[dict[str, Any]]:
     """A row for each expression of one photo, with the fields that docs/formats.md lists.
 
     Args:
         answers: The best guesses as `bboxes` (Q, 4) in the photo's pixels and `scores` (Q,),
             negative where there is none; Q lists of `objects` and of `unknown_words`; and `picks`
             (Q,) if the candidates were the annotated objects.
+        with_masks: Score the objects' masks too.
     """
     boxes, scores = np.asarray(answers["bboxes"]), np.asarray(answers["scores"])
     size = record.size or photo_size(record.image)
@@ -46,6 +49,9 @@ def score_answers(record: Record, answers: Any) -> list[dict[str, Any]]:
             "split": record.split,
             "unknown_words": answers["unknown_words"][index],
         }
+        if with_masks:
+            true_masks: list = list(compress(record.masks, is_target))
+            row |= mask_overlap([x["mask"] for x in objects], true_masks, size)
         if "picks" in answers:
             row["pick"] = int(answers["picks"][index])
             row["right_object"] = row["pick"] in np.flatnonzero(is_target)
@@ -54,6 +60,8 @@ def score_answers(record: Record, answers: Any) -> list[dict[str, Any]]:
         rows.append(row)
     miss = {**rows[0], "box": None, "truth": None, "share_of_photo": None, "unusable": True}
     miss |= {"score": 0.0, "iou": 0.0, "f1": 0.0, "objects": [], "truths": [], "unknown_words": []}
+    if with_masks:
+        miss |= {"mask_iou": 0.0, "mask_intersection": 0, "mask_union": 0}
     if "picks" in answers:
         miss |= {"pick": -1, "right_object": False}
     return rows + [{**miss, "text": text} for text in record.unusable]
@@ -84,7 +92,7 @@ def report_figures(
     for row in rows:
         parts.setdefault(f"{row['set']}/{row['split']}".strip("/"), []).append(row)
     if report_file:
-        write_report(rows, parts, report_file)
+        write_report(rows, parts, report_file, as_sets)
     if len(parts) > 1:
         summary["parts"] = {name: summarise(x, thresholds, as_sets) for name, x in parts.items()}
     return summary

@@ -16,9 +16,11 @@ _EXAMPLE = '{"image": "a.jpg", "text": "left cup", "box": [x1, y1, x2, y2]}'
 class Found(NamedTuple):
     box: Box
     score: float | None
+    mask: Any  # As the file has it; it is checked only if masks are scored.
 
     def to_json(self) -> dict:
-        return {"box": list(self.box), "score": self.score}
+        fields = {"box": list(self.box), "score": self.score}
+        return fields if self.mask is None else {**fields, "mask": self.mask}
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,7 +101,8 @@ def _found(entry: Any) -> Found:
     if not (isinstance(box, list) and len(box) == len(CORNERS)):
         raise MMRefError(f"`box` is {reprlib.repr(box)}, which is not a list of four numbers.")
     x1, y1, x2, y2 = (_number(value, "box") for value in box)
-    return Found((x1, y1, x2, y2), None if score is None else _number(score, "score"))
+    score = None if score is None else _number(score, "score")
+    return Found((x1, y1, x2, y2), score, entry.get("mask"))
 
 
 def _number(value: Any, key: str) -> float:
