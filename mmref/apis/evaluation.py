@@ -200,7 +200,7 @@ def data_files(config: Config) -> Iterator[StrPath]:
     complete_loaders(config)
     for data in data_sets(config.test_dataloader.dataset):
         if data.get("type") == "ExpressionDataset" and data.get("path"):
-            options = {key: data.get(key) for key in ("sets", "scheme", "images")}
+            options: dict = {key: data.get(key) for key in ("sets", "scheme", "images")}
             for source in open_sources(data["path"], **options):
                 yield from source.files()
         else:
