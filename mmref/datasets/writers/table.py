@@ -3,7 +3,6 @@
 import codecs
 import csv
 import json
-import shutil
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -74,7 +73,7 @@ def write_rows(
             is_ascii &= all(cell.isascii() for cell in row if isinstance(cell, str))
         file.write(b"" if is_ascii else codecs.BOM_UTF8)  # Excel needs the mark.
         table.seek(0)
-        shutil.copyfileobj(table.buffer, file)
+        file.writelines(line.encode() for line in table)
 
 
 def _safe(column: str, cell: Any) -> Any:
