@@ -1,4 +1,4 @@
-"""Two-stage models on RefCOCO val beside two blind baselines, with annotated and DETR's boxes.
+"""Two-stage models on pooled val beside two blind baselines, with annotated and DETR's boxes.
 
     python benchmarks/mutatt_accuracy.py DATA detr.json MODEL...
 
@@ -40,7 +40,7 @@ def write_detections(records: Sequence[Record], file: Path) -> None:
     processor = AutoImageProcessor.from_pretrained(DETECTOR, size=DETECTOR_SIZE)
     detector = AutoModelForObjectDetection.from_pretrained(DETECTOR).eval()
     rows = []
-    for record in records:
+    for record in {record.image_id: record for record in records}.values():
         photo = read_photo(record.image)
         outputs = detector(**processor(photo, return_tensors="pt"))
         (found,) = processor.post_process_object_detection(outputs, 0.05, [photo.size[::-1]])
@@ -86,7 +86,7 @@ def main() -> None:
     parser.add_argument("models", nargs="*")
     args = parser.parse_args()
 
-    records = list(ExpressionDataset(args.data, "val", sets=["refcoco"]).records())
+    records = list(ExpressionDataset(args.data, "val").records())
     if not args.detections.exists():
         write_detections(records, args.detections)
     annotated, detected = (candidate_source(x, records) for x in ("gt", str(args.detections)))
@@ -98,7 +98,7 @@ def main() -> None:
         )
         print(f"| {name} | {shares[0]:.1%} | {shares[1]:.1%} |")
     for model in args.models:
-        predictor = mmref.load(model, exact=True)
+        predictor = mmref.load(model)
         dataset = RecordDataset(records, plain_pipeline(predictor.backend.frame))
         gt, det = (
             evaluate(
@@ -106,7 +106,9 @@ def main() -> None:
             )
             for source in (annotated, detected)
         )
-        print(f"| {model} | {gt['accuracy']:.1%} | {det['precision@0.5']:.1%} |")
+        low, high = det["precision@0.5_interval"]
+        precision = f"{det['precision@0.5']:.1%} ({low:.1%} to {high:.1%})"
+        print(f"| {model} | {gt['accuracy']:.1%} | {precision} |", flush=True)
 
 
 if __name__ == "__main__":
