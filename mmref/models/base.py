@@ -57,6 +57,7 @@ class Grounder(BaseDetector):
         frame: Arguments of `Frame`: how photos are fitted to the network.
         text_encoder: Config of a `TextEncoder`.
         pixel_mean, pixel_std: RGB statistics. They are saved with the weights that expect them.
+        masker: Config of a `Masker`. Only a predictor builds it, once masks are asked for.
     """
 
     takes_candidates = False  # Whether boxes from outside can replace the model's own.
@@ -77,6 +78,7 @@ class Grounder(BaseDetector):
         pixel_std: Sequence[float] = IMAGENET_STD,
         data_preprocessor: dict | None = None,
         init_cfg: dict | None = None,
+        masker: dict | None = None,
     ) -> None:
         super().__init__(data_preprocessor, init_cfg)
         self.frame = Frame(**frame)

@@ -153,6 +153,16 @@ def test_a_stored_model_may_name_only_a_published_mask_model(sam):
             allowed_config({"masker": {"pretrained": source}})
 
 
+def test_a_configs_mask_model_is_stored_and_under_the_allow_list(run, scenes, tmp_path):
+    options = ["--epochs", 1, "--cfg-options", "model.masker.type=BrightMasker"]
+    run("train", "rccf_tiny_scenes", "--data", scenes, "--work-dir", tmp_path, *options)
+    assert isinstance(mmref.load(tmp_path).masker.masker, BrightMasker)
+    file = tmp_path / "model/config.json"
+    file.write_text(file.read_text().replace('"type": "BrightMasker"', '"pretrained": "a/b"'))
+    with pytest.raises(mmref.MMRefError, match="MMREF_TRUST"):
+        mmref.load(tmp_path)
+
+
 def test_an_export_without_a_mask_model_says_so():
     with pytest.raises(mmref.MMRefError, match="again with --masks"):
         mmref.load(STORED / "rccf/export").ground(NOISE, TEXTS, masks=True)
