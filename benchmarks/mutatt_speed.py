@@ -29,6 +29,7 @@ from mmref.config.loading import load_config
 from mmref.models import MutAtt
 from mmref.models.roi_heads.guidance import MutualAttention
 from mmref.models.roi_heads.layout import Layout
+from mmref.models.roi_heads.visual import View
 from mmref.structures.geometry import Frame
 from mmref.utils.photos import read_photo
 from mmref.utils.words import extend_vocabulary
@@ -61,11 +62,9 @@ def random_model(name: str, canvas: Tensor) -> MutAtt:
     return model.eval()
 
 
-def pairwise_module(
-    module: MutualAttention, view: tuple[Tensor, Tensor], words: Tensor, weights: Tensor
-) -> Tensor:
+def pairwise_module(module: MutualAttention, view: View, words: Tensor, weights: Tensor) -> Tensor:
     """Eq. 1-8 and 10 as they are written, on K pairs of a region and an expression."""
-    elements, present = view
+    elements, present = view.elements, view.present
     phrase = (weights[..., None] * words).sum(1)
     mean = module.to_words((elements * present[..., None]).sum(1) / present.sum(1, keepdim=True))
     guided = (weights * F.cosine_similarity(mean[:, None], words, -1)).softmax(1)[:, None] @ words
@@ -106,7 +105,8 @@ class Plain:
             inputs = encoder.tokenizer.encode([text] * len(crops))
             encoded = encoder(*map(torch.from_numpy, inputs))
             word_weights, _, module_weights = head.language(encoded)
-            views = head.subject(crops, deep), head.location(layout), head.relation(deep, layout)
+            subject, _ = head.subject(crops, deep)
+            views = subject, head.location(layout), head.relation(deep, layout)
             scores = [
                 pairwise_module(module, views[index], encoded.words, word_weights[:, index])
                 for index, module in enumerate(head.guidance.values())

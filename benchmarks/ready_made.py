@@ -21,23 +21,24 @@ from mmref.apis.benchmark import EXPRESSIONS, photo_to_box, processor_name, time
 from mmref.apis.evaluation import load_records
 from mmref.apis.predictor import Predictor
 from mmref.apis.reference import plain_predictor, random_model
+from mmref.checkpoint.hub import OWLVIT
 from mmref.config.loading import load_config
 from mmref.engine.devices import choose_device
 from mmref.evaluation.statistics import calibration_error, precision_interval
 from mmref.models.grounders.reranker import is_set_aside
+from mmref.models.rerank.owl_source import OwlSource
 from mmref.structures.geometry import box_iou
 from mmref.structures.records import Record
 from mmref.utils.photos import read_photo
-
-OWLVIT = "google/owlvit-base-patch32"
 
 Answerer = Callable[[str, Sequence[str]], tuple[np.ndarray, np.ndarray]]
 
 
 def owlvit_alone() -> Answerer:
     """As transformers runs it by default; each text takes its best box."""
-    processor = OwlViTProcessor.from_pretrained(OWLVIT)
-    detector = OwlViTForObjectDetection.from_pretrained(OWLVIT).eval()
+    folder = OwlSource(OWLVIT).folder()
+    processor = OwlViTProcessor.from_pretrained(folder)
+    detector = OwlViTForObjectDetection.from_pretrained(folder).eval()
 
     @torch.inference_mode()
     def answer(image: str, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
