@@ -90,11 +90,11 @@ def choose_data(
 
 
 def drop_pretrained(config: Config) -> None:
-    """Make every weight start at random, so that nothing is downloaded."""
+    """Make every weight start at random, so that training downloads nothing."""
     config.init_model = None
     replace_stock_bert(config.model)
-    for _, part in nested_dicts(config.model):
-        if part.get("pretrained"):
+    for path, part in nested_dicts(config.model):
+        if part.get("pretrained") and "masker" not in path:  # A mask model is never trained.
             part["pretrained"] = None
         if isinstance(start := part.get("init_cfg"), dict) and start.get("type") == "Pretrained":
             part["init_cfg"] = None

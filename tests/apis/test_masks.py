@@ -16,6 +16,7 @@ from PIL import Image
 
 import mmref
 from mmref.checkpoint.allow_list import allowed_config
+from mmref.config.loading import drop_pretrained, load_config
 from mmref.models.base import IMAGENET_MEAN, IMAGENET_STD
 from mmref.models.masks import Masker
 from tests.small_sam import SIZE, save_small_sam
@@ -161,6 +162,13 @@ def test_a_configs_mask_model_is_stored_and_under_the_allow_list(run, scenes, tm
     file.write_text(file.read_text().replace('"type": "BrightMasker"', '"pretrained": "a/b"'))
     with pytest.raises(mmref.MMRefError, match="MMREF_TRUST"):
         mmref.load(tmp_path)
+
+
+def test_training_from_scratch_keeps_the_mask_model():
+    config = load_config("rccf_dla34_refcoco")
+    config.model.masker = {"pretrained": "facebook/sam2.1-hiera-small"}
+    drop_pretrained(config)
+    assert config.model.masker.pretrained
 
 
 def test_an_export_without_a_mask_model_says_so():
