@@ -47,7 +47,11 @@ def sample(labels, expressions, name="a.jpg", boxes=None, seed=0):
     boxes = np.float32(random_boxes(len(labels)).numpy() if boxes is None else boxes)
     texts, targets = zip(*expressions, strict=True)
     record = Record(name, boxes, tuple(map(str, labels)), texts, np.array(targets))
-    start = {"record": record, "photo": Image.fromarray(noise(seed)), "gt_bboxes_labels": labels}
+    start = {
+        "record": record,
+        "photo": Image.fromarray(noise(seed)),
+        "gt_bboxes_labels": np.int64(labels),
+    }
     packed = PackExpressions()(loaded(start, (64, 64)))
     return packed["inputs"], packed["data_samples"]
 

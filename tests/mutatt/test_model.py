@@ -195,3 +195,11 @@ def test_the_r50_config_has_the_shapes_and_pixels_of_the_public_detector():
 def test_bad_settings_are_named(changes, message):
     with pytest.raises(MMRefError, match=message):
         small_model(**changes)
+
+
+@pytest.mark.parametrize("others", [0, 1])
+def test_validation_gives_no_answer_for_a_photo_with_no_object(others):
+    full = [sample([0, 1], [("red cup", 0)])] * others
+    with torch.no_grad():
+        *_, answered = small_model().predict(*batch(*full, sample([], [("red cup", -1)])))
+    assert answered.pred_instances.objects == [[]]

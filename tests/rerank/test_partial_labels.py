@@ -8,7 +8,9 @@ from mmref.checkpoint.model_folder import build_model
 from mmref.config.data_values import learn_from
 from mmref.config.loading import load_config
 from mmref.models.dense_heads.cells import CellDetector
+from mmref.models.rerank.gt_proposals import gt_proposals
 from mmref.structures.records import Record
+from tests.mutatt.small_inputs import sample
 
 
 def record(objects, set_name=""):
@@ -36,3 +38,10 @@ def test_an_object_without_a_label_is_taught_away_only_if_labels_are_complete(ha
         "loss_cell_worth"
     ].backward()
     assert (worth.grad != 0).tolist() == [True, has_every_object, True, True]
+
+
+def test_a_photo_with_no_object_gets_only_false_ground_truth_proposals():
+    torch.manual_seed(0)
+    layout, objectness, kinds = gt_proposals(sample([], [("a cup", -1)])[1], ["cup", "dog"], 64)
+    assert (layout.shape, kinds.shape) == ((64, 4), (64, 2))
+    assert objectness.mean() < -3.5

@@ -191,7 +191,7 @@ class MutAtt(TwoStageGrounder):
         joined = self.head.encode_regions(crops, deep, boxes, labels, windows, owners)
         joined["detection_scores"] = torch.ones_like(boxes[:, 0])
         by_photo = zip(*(value.split(counts) for value in joined.values()), strict=True)
-        return [dict(zip(joined, values, strict=True)) for values in by_photo]
+        return [dict(zip(joined, x, strict=True)) if len(x[0]) else {} for x in by_photo]
 
     @torch.no_grad()
     def _frozen_features(self, canvas: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor]:

@@ -20,11 +20,15 @@ def gt_proposals(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Boxes (P, 4) in fractions of the photo, objectness (P,), and shares of `names` (P, names)."""
     boxes = sample.gt_instances.bboxes.cpu() / sample.placement.canvas_size[0]
+    is_target, categories = sample.expressions.targets.cpu().any(0), sample.record.categories
+    if not categories:  # A false alarm needs a box to stray from.
+        boxes = torch.rand(size, 2, 2).sort(1).values.flatten(1)
+        is_target, categories = torch.zeros(size, dtype=torch.bool), ("",) * size
     areas = (boxes[:, 2:] - boxes[:, :2]).prod(1).clamp(min=1e-4)
-    priority = areas.masked_fill(sample.expressions.targets.cpu().any(0), 2.0)
+    priority = areas.masked_fill(is_target, 2.0)
     real = priority.argsort(descending=True)[: size - 2]
     rows = torch.cat([real, real[torch.randint(len(real), (size - len(real),))]])
-    is_false = (torch.arange(size) >= len(real)).long()
+    is_false = (torch.arange(size) >= min(len(real), len(sample.gt_instances))).long()
 
     def setting(pair: tuple[float, float]) -> Tensor:
         return torch.tensor(pair)[is_false]
@@ -35,9 +39,7 @@ def gt_proposals(
     objectness = setting(_OBJECTNESS) + 0.15 * (areas[rows] / 0.05).log() + 0.6 * torch.randn(size)
 
     numbers = {name: number for number, name in enumerate(names)}
-    labels = torch.tensor([numbers.get(name, len(names)) for name in sample.record.categories])[
-        rows
-    ]
+    labels = torch.tensor([numbers.get(name, len(names)) for name in categories])[rows]
     labels = labels.where(
         torch.rand(size) > setting(_WRONG_NAME), torch.randint(len(names), (size,))
     )
