@@ -63,6 +63,7 @@ class GroundingRunner(BaseRunner):
     _has_loaded: bool
     given_config: Config
     is_fine_tuning = False  # It starts from a whole model, and is not resumed.
+    gains_sets = False  # It gives sets of objects, and the model that it starts from does not.
 
     @classmethod
     def from_cfg(cls, cfg: Config) -> "GroundingRunner":
@@ -105,6 +106,9 @@ class GroundingRunner(BaseRunner):
             self.console.is_quiet = True
             records = list(records_of(self._train_dataloader.dataset))
             self.model_config = learn_from(self.model_config, records)
+        self.gains_sets = bool(self.model_config.get("finds_sets")) and not earlier.get(
+            "finds_sets"
+        )
         stored = self.start.weights.values() if self.start else ()
         with MemoryLimit(stored, has_more=True) if earlier else nullcontext():
             return build_model(self.model_config)

@@ -203,3 +203,17 @@ def test_two_processes_choose_as_one_does(tune, scenes, tmp_path):
     tried = [re.findall(r"(\d+\.\d+)% at \d+%", log) for log in (alone, first.err)]
     assert len(tried[0]) == 5
     assert [*map(float, tried[1])] == pytest.approx([*map(float, tried[0])], abs=1)
+
+
+def test_a_run_that_adds_sets_reports_the_starting_model_as_it_answered(
+    retrain, run, trained, tmp_path
+):
+    table = write_scenes(tmp_path / "sets", train=4, val=7, seed=2, sets_of_objects=True)
+    log = retrain(table, 1, "default_hooks.blend.most_photos=0")
+    before, after = reported(log)
+    for model, figure in ((trained, before), (tmp_path / "tuned", after)):
+        figures = json.loads(
+            run("test", "--model", model, "--data", table, "--exact", "--json").out
+        )
+        assert figures["precision@F1=1"] == pytest.approx(figure, abs=0.001)
+    assert ("is right more often" in log) == (after < before)

@@ -36,6 +36,8 @@ class Plan:
     # By share: Platt's slope and bias, and the precision in cross-validation.
     calibrations: dict[float, tuple[float, float]] = field(default_factory=dict)
     precisions: dict[float, float] = field(default_factory=dict)
+    # If the run adds sets: the starting model's held-out precision, with its one object a text.
+    before_sets: float | None = None
 
 
 @HOOKS.register_module()
@@ -80,11 +82,20 @@ class BlendHook(Hook):
             self.start, self.plan = _copy(runner.bare_model), Plan(self.shares[-1])
             if held_out:  # A bad photo is then found at once.
                 (self.at_start,) = score(runner, held_out, [lambda: None], self.as_sets)
+                if runner.gains_sets:
+                    self.plan.before_sets = self._precision_without_sets(runner, held_out)
             self._choose_share(runner, records, bool(held_out))
-        elif 2 <= len(records) < self.calibrates_below:
+        elif len(records) < self.calibrates_below and len(photos := _by_photo(records)) >= 2:
             self.start, self.plan = _copy(runner.bare_model), Plan(is_fine_tuning=False)
-            self._cross_validate(runner, _by_photo(records), records, [1.0])
+            self._cross_validate(runner, photos, records, [1.0])
         self._agree()
+
+    def _precision_without_sets(self, runner: Any, records: list[Record]) -> float:
+        """The same weights answer otherwise once their scores decide which objects are given."""
+        runner.bare_model.finds_sets = False
+        (outcomes,) = score(runner, records, [lambda: None], self.as_sets)
+        runner.bare_model.finds_sets = True
+        return float(outcomes.hits.mean())
 
     def _choose_share(self, runner: Any, records: list[Record], has_held_out: bool) -> None:
         if has_held_out and len(records) > self.most_photos:
@@ -185,7 +196,13 @@ class BlendHook(Hook):
                 else:
                     del plan.calibrations[plan.share]
             where = f"on {len(set(before.photos)):,} held-out photos"
-            self._report(runner, where, before.hits.mean(), after.hits.mean())
+            first = before.hits.mean() if plan.before_sets is None else plan.before_sets
+            self._report(runner, where, first, after.hits.mean())
+            if after.hits.mean() < first:
+                runner.logger.warning(
+                    "The starting model, which always gives one object, is right more often than "
+                    "this one, which may give none or several. Keep using it, or label more photos."
+                )
         elif plan.precisions:
             first, last = plan.precisions[0], plan.precisions[plan.share]
             self._report(runner, "in cross-validation", first, last)
