@@ -65,6 +65,7 @@ setup(
             "httpx",
             "playwright",
             "psutil",
+            "supervision",
             "tensorboard",
             "ruff",
             "mypy",

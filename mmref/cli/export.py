@@ -139,10 +139,13 @@ def run(args: argparse.Namespace) -> None:
     print(f"Exported to {args.out_dir}. Use it as: mmref predict PHOTO TEXT --model {args.out_dir}")
     if report:
         from mmref.datasets.training_photos import describe_counts
+        from mmref.evaluation.figures import PRECISION, SET_PRECISION
 
-        before, after = (100 * report[key]["precision@0.5"] for key in ("fp32", "int8"))
+        figure = SET_PRECISION if SET_PRECISION in report["int8"] else PRECISION
+        name = "Whole sets right" if figure == SET_PRECISION else "Precision at IoU 0.5"
+        before, after = (100 * report[key][figure] for key in ("fp32", "int8"))
         print(
-            f"Precision at IoU 0.5 on {report['int8']['expressions']:,} expressions: {before:.2f} "
+            f"{name} on {report['int8']['expressions']:,} expressions: {before:.2f} "
             f"in fp32, {after:.2f} in int8 ({after - before:+.2f} points).",
             *describe_counts(report["int8"]),
             sep="\n",

@@ -94,6 +94,16 @@ def test_a_model_that_cannot_give_sets_refuses_to_train_on_them(run, table, tmp_
     assert "none or several" in tune(run, "mutatt", table, tmp_path).refusal()
 
 
+def test_int8_is_judged_by_whole_sets(run, tmp_path):
+    (tmp_path / "t.csv").write_text(
+        f"image,text,x1,y1,x2,y2,targets,split\n{PHOTO},the cup,,,,,0,val\n"
+    )
+    options = ["--int8", "--data", tmp_path / "t.csv", "--keep-training-photos"]
+    outcome = run("export", tmp_path / "int8", "--model", NEWEST / "rccf/model", *options)
+    # A model of single targets never says "not there".
+    assert "Whole sets right on 1 expressions: 0.00 in fp32, 0.00 in int8" in outcome.out
+
+
 @pytest.mark.parametrize("config", ["rccf_tiny_scenes", "rerank_tiny_scenes"])
 def test_sets_are_learned_from_the_data(run, tmp_path, config):
     table = write_scenes(tmp_path / "scenes", train=2, val=0, seed=1, sets_of_objects=True)
