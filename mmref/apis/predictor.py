@@ -129,7 +129,8 @@ class Predictor:
             has_box = sure and (objects or min_score is not None)
             box, score = sure[0].box if has_box else None, guesses[0].score if guesses else 0.0
             unknown = tuple(texts.unknown_words[row])
-            answers.append(Answer(text, box, score, tuple(sure[1:]), unknown, objects))
+            others = tuple(sure[1:] if has_box or top_k == 1 else sure)
+            answers.append(Answer(text, box, score, others, unknown, objects))
         return self._with_masks(photo, answers) if masks else answers
 
     def _with_masks(self, photo: EncodedPhoto, answers: list[Answer]) -> list[Answer]:

@@ -5,6 +5,7 @@ import json
 import sys
 from collections.abc import Generator
 from contextlib import closing, redirect_stdout
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from mmref.cli import options
@@ -16,10 +17,7 @@ if TYPE_CHECKING:
     from mmref.datasets.writers.labelled import Labelled
     from mmref.structures.answers import Answer, Box
 
-_ALWAYS_FINDS = (
-    "This model was trained on single targets, so it labels every text in every photo. "
-    "--min-score S leaves out weak matches."
-)
+_LEAST_TO_LABEL = 0.3
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -91,6 +89,12 @@ def _print(args: argparse.Namespace, heading: dict, answers: list["Answer"]) -> 
         print("\n".join([*titles, *map(_describe, answers)]), flush=True)
 
 
+def _if_there(answer: "Answer") -> "Answer":
+    """A model of single targets has a guess in every photo, and rivals share its confidence."""
+    is_there = sum(found.score for found in answer.objects) >= _LEAST_TO_LABEL
+    return answer if is_there else replace(answer, box=None, objects=())
+
+
 def _answer_each(
     args: argparse.Namespace, model: "Predictor", texts: "EncodedTexts", sources: "PhotoSources"
 ) -> Generator["Labelled | None", None, None]:
@@ -116,6 +120,8 @@ def _answer_each(
             answers = model.ground(
                 photo, texts, args.top_k or 1, args.min_score, find_all=args.all, masks=args.masks
             )
+            if args.labels and args.min_score is None and not model.backend.finds_sets:
+                answers = list(map(_if_there, answers))
             if item.picture:
                 save_picture(
                     draw_answers(image, answers, model.explain(photo, texts)), item.picture
@@ -151,8 +157,6 @@ def run(args: argparse.Namespace) -> int:
         if labels:  # They would say that it is in none of the photos.
             raise no_known_word(sentence)
         print(f"mmref: error: {no_known_word(sentence)}", file=sys.stderr)
-    if labels and not model.backend.finds_sets and args.min_score is None:
-        print(f"mmref: note: {_ALWAYS_FINDS}", file=sys.stderr)
     with closing(_answer_each(args, model, texts, sources)) as photos:
         failures = labels.write(photos, sentences) if labels else sum(x is None for x in photos)
     return int(bool(failures or texts.unanswerable))

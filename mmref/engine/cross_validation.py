@@ -60,8 +60,8 @@ class Outcomes(NamedTuple):
         """Hits alone are too coarse to compare two models on a few photos."""
         return self.hits + self.closeness
 
-    def calibration(self) -> tuple[float, float]:
-        return fit_calibration(self.scores, self.score_hits, self.score_photos)
+    def calibration(self, slope_only: bool) -> tuple[float, float]:
+        return fit_calibration(self.scores, self.score_hits, self.score_photos, slope_only)
 
     def beats(self, other: "Outcomes") -> bool:
         """Whether it is better than `other` by more than chance: a paired t-test over photos."""

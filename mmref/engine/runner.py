@@ -30,7 +30,7 @@ from mmref.checkpoint.model_folder import (
     read_model,
 )
 from mmref.checkpoint.remote import local_copy
-from mmref.checkpoint.weights import load_exactly, start_from
+from mmref.checkpoint.weights import Weights, load_exactly, start_from
 from mmref.config.bundled import bundled_configs
 from mmref.config.data_sets import complete_loaders, training_data
 from mmref.config.data_values import learn_from, learners
@@ -64,6 +64,7 @@ class GroundingRunner(BaseRunner):
     given_config: Config
     is_fine_tuning = False  # It starts from a whole model, and is not resumed.
     gains_sets = False  # It gives sets of objects, and the model that it starts from does not.
+    drops_sets = False  # They made it worse, so the result is stored without them.
 
     @classmethod
     def from_cfg(cls, cfg: Config) -> "GroundingRunner":
@@ -178,10 +179,18 @@ class GroundingRunner(BaseRunner):
             finally:
                 self.call_hook("after_train_or_error")
             if self.rank == 0:
-                snapshot = self._snapshot()
-                finish_work_dir(work_dir, snapshot["mmref"], snapshot["state_dict"])
+                finish_work_dir(work_dir, *self._result())
                 self.logger.info(f"The model is in {work_dir / MODEL_FOLDER}")
         return model
+
+    def _result(self) -> tuple[Json, Weights]:
+        snapshot = self._snapshot()
+        description, weights = snapshot["mmref"], snapshot["state_dict"]
+        if self.drops_sets:
+            del description["model"]["finds_sets"]
+            parts = self.bare_model.set_parts
+            weights = {key: x for key, x in weights.items() if not key.startswith(parts)}
+        return description, weights
 
     def dump_config(self) -> None:
         """MMEngine calls this before it is known whether the run may use the work directory."""

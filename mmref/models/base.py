@@ -62,6 +62,7 @@ class Grounder(BaseDetector):
 
     takes_candidates = False  # Whether boxes from outside can replace the model's own.
     finds_sets = False  # Whether a text may mean no object or several, each with its own score.
+    set_parts: tuple[str, ...] = ()  # How the names of the weights that only sets need begin.
     needs_fp32 = False  # Whether half precision would change its answers too often.
     can_answer = True  # False while it is only a stage of some model's training.
     calibrates_itself = False  # Whether its own loss calibrates it, on photos that it sets aside.

@@ -78,7 +78,7 @@ class Question(Sent):
         examples=[["the left cup"]],
     )
     top_k: Annotated[int, Field(ge=1, le=MAX_TOP_K)] | Absent = Field(
-        None, description="Add `others`: up to `top_k` - 1 further objects, best first."
+        None, description="Add `others`: further objects, best first, up to `top_k` with the box."
     )
     min_score: FiniteFloat | Absent = Field(
         None, description="Leave out what scores less. With 0, `box` is always the best guess."

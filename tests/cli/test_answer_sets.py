@@ -71,3 +71,9 @@ def test_an_expression_is_drawn_with_any_number_of_true_boxes(count):
     boxes = np.array([*RED, *GREEN])
     picture = draw_answers(patches(), StandIn().ground(patches(), "blue"), truths=[boxes[:count]])
     assert [has_outline(picture, box, TRUTH) for box in boxes] == [n < count for n in range(3)]
+
+
+def test_after_not_there_the_runners_up_start_with_the_best_guess():
+    (answer,) = StandIn().ground(patches(), "blue", top_k=2)
+    assert answer.box is None
+    assert answer.others[0] == (GUESS, 0.01)

@@ -236,3 +236,13 @@ def test_only_a_few_photos_and_answers_are_held_at_once(predict, stand_in, out):
     stand_in.ground = watched_ground
     assert predict("photos", "red", "--labels", out).status == 0
     assert max(counts) < 15
+
+
+@pytest.mark.parametrize(("options", "classes"), [([], [1]), (["--min-score", 0], [1, 2])])
+def test_a_model_of_single_targets_does_not_label_its_weak_guesses(
+    predict, stand_in, options, classes
+):
+    stand_in.backend.finds_sets = False
+    assert predict("photos/a.png", "red", "blue", "--labels", "out.json", *options).status == 0
+    labels = json.loads(Path("out.json").read_text())["annotations"]
+    assert [label["category_id"] for label in labels] == classes

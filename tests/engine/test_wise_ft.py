@@ -14,6 +14,7 @@ from mmref.checkpoint.model_folder import read_model
 from mmref.cli.main import main
 from mmref.datasets.scenes.generator import write_scenes
 from mmref.engine.cross_validation import Outcomes
+from mmref.engine.hooks.wise_ft import BlendHook
 from mmref.evaluation.calibration import fit_calibration
 from tests.processes import launch
 
@@ -139,6 +140,7 @@ def test_platt_scaling_finds_the_slope_and_bias_that_made_the_hits():
     hits = random.random(len(logits)) < 1 / (1 + np.exp(-(0.5 * logits - 1)))
     scores, photos = 1 / (1 + np.exp(-logits)), np.arange(len(logits))
     assert fit_calibration(scores, hits, photos) == pytest.approx((0.5, -1), abs=0.05)
+    assert fit_calibration(scores, hits, photos, slope_only=True)[1] == 0
     assert fit_calibration(scores[:3], hits[:3], photos[:3]) == (1, 0)
 
 
@@ -216,4 +218,14 @@ def test_a_run_that_adds_sets_reports_the_starting_model_as_it_answered(
             run("test", "--model", model, "--data", table, "--exact", "--json").out
         )
         assert figures["precision@F1=1"] == pytest.approx(figure, abs=0.001)
-    assert ("is right more often" in log) == (after < before)
+    assert after >= before
+
+
+def test_sets_that_make_a_model_worse_are_dropped(retrain, trained, tmp_path, monkeypatch):
+    monkeypatch.setattr(BlendHook, "_precision_without_sets", lambda *_: 1.0)
+    table = write_scenes(tmp_path / "sets", train=4, val=3, seed=2, sets_of_objects=True)
+    assert "gives one object a text" in retrain(table, 1, "default_hooks.blend.most_photos=0")
+    photo, texts = next(table.parent.rglob("val_*.png")), ["the red circle", "the left square"]
+    before, after = (mmref.load(x, exact=True) for x in (trained, tmp_path / "tuned"))
+    assert not after.backend.finds_sets
+    assert after.ground(photo, texts) == before.ground(photo, texts)

@@ -19,7 +19,6 @@ from mmref.checkpoint.weights import Weights
 from mmref.datasets.dataset import records_of
 from mmref.datasets.identity import first_copies
 from mmref.engine.cross_validation import Outcomes, score, train_on
-from mmref.models.base import UNCALIBRATED
 from mmref.structures.records import Record
 from mmref.utils.errors import MMRefError
 
@@ -38,6 +37,7 @@ class Plan:
     precisions: dict[float, float] = field(default_factory=dict)
     # If the run adds sets: the starting model's held-out precision, with its one object a text.
     before_sets: float | None = None
+    drops_sets: bool = False  # That was the better one, so it is the result.
 
 
 @HOOKS.register_module()
@@ -68,14 +68,14 @@ class BlendHook(Hook):
         self.start: Weights = {}
         self.plan = Plan()
         self.at_start: Outcomes | None = None  # On the validation photos.
-        self.as_sets = False  # Whether the data has any expression with no target or several.
+        self.as_sets = False  # Whether answers are judged by all their objects.
 
     def before_train(self, runner: Any) -> None:
         if not getattr(runner.bare_model, "can_answer", False):
             return
         records = list(records_of(runner.train_dataloader.dataset))
         held_out = _validation_records(runner)
-        self.as_sets = any(record.has_sets for record in records + held_out)
+        self.as_sets = runner.bare_model.finds_sets or any(x.has_sets for x in records + held_out)
         if runner.iter:
             return
         if runner.is_fine_tuning:
@@ -136,7 +136,7 @@ class BlendHook(Hook):
             folds.append(score(runner, tested, variants, self.as_sets))
             _blend(model, self.start, self.start, 0)
         found = dict(zip(shares, map(Outcomes.joined, zip(*folds, strict=True)), strict=True))
-        self.plan.calibrations = {s: x.calibration() for s, x in found.items()}
+        self.plan.calibrations = {s: x.calibration(model.finds_sets) for s, x in found.items()}
         self.plan.precisions = {share: float(x.hits.mean()) for share, x in found.items()}
         return found
 
@@ -152,6 +152,7 @@ class BlendHook(Hook):
 
     def after_train(self, runner: Any) -> None:
         self._apply(runner, runner.iter)  # A run resumed with fewer epochs has no last step.
+        runner.drops_sets = self.plan.drops_sets
 
     def _apply(self, runner: Any, steps: int) -> None:
         if not self.start or self.plan.applied_at == steps:
@@ -169,16 +170,14 @@ class BlendHook(Hook):
             _blend(model, self.start, end, self.plan.share)
             if calibration := self.plan.calibrations.get(self.plan.share):
                 model.recalibrate(*calibration)
+            model.finds_sets &= not self.plan.drops_sets
 
     def _check_and_report(self, runner: Any, end: Weights) -> None:
         plan, model = self.plan, runner.bare_model
         if records := _validation_records(runner):
 
-            def scored(share: float, calibration: tuple[float, float] = UNCALIBRATED) -> Outcomes:
-                def set_weights() -> None:
-                    _blend(model, self.start, end, share)
-                    model.recalibrate(*calibration)
-
+            def scored(share: float) -> Outcomes:
+                set_weights = partial(_blend, model, self.start, end, share)
                 return score(runner, records, [set_weights], self.as_sets)[0]
 
             before = self.at_start or scored(0.0)
@@ -187,22 +186,15 @@ class BlendHook(Hook):
                 if after.hits.sum() >= before.hits.sum():
                     break
             if not plan.calibrations and not model.calibrates_itself:
-                plan.calibrations = {plan.share: after.calibration()}
-            if self.as_sets and plan.share in plan.calibrations:
-                # Scores decide which objects are given, so a calibration can make sets worse.
-                calibrated = scored(plan.share, plan.calibrations[plan.share])
-                if calibrated.hits.sum() >= before.hits.sum():
-                    after = calibrated
-                else:
-                    del plan.calibrations[plan.share]
+                plan.calibrations = {plan.share: after.calibration(model.finds_sets)}
             where = f"on {len(set(before.photos)):,} held-out photos"
             first = before.hits.mean() if plan.before_sets is None else plan.before_sets
-            self._report(runner, where, first, after.hits.mean())
-            if after.hits.mean() < first:
-                runner.logger.warning(
-                    "The starting model, which always gives one object, is right more often than "
-                    "this one, which may give none or several. Keep using it, or label more photos."
-                )
+            last = float(after.hits.mean())
+            is_no_gain = last < first or (last == first and not plan.share)
+            plan.drops_sets = plan.before_sets is not None and bool(is_no_gain)
+            if plan.drops_sets:
+                plan.share, plan.calibrations = 0.0, {}
+            self._report(runner, where, first, first if plan.drops_sets else last)
         elif plan.precisions:
             first, last = plan.precisions[0], plan.precisions[plan.share]
             self._report(runner, "in cross-validation", first, last)
@@ -211,7 +203,8 @@ class BlendHook(Hook):
         else:
             runner.logger.warning(
                 "Training was not shown to help on unseen photos, so the model keeps its starting "
-                "weights. Label more photos, above all those that it gets wrong."
+                f"weights{', and gives one object a text' if plan.drops_sets else ''}. "
+                "Label more photos, above all those that it gets wrong."
             )
 
     @property

@@ -17,6 +17,7 @@ from mmref.models.sets import calibrated, learn_finds_sets, set_calibration_loss
 from mmref.models.text.base import TextEncoder
 from mmref.structures.geometry import Frame
 from mmref.structures.thresholds import HIT_IOU
+from mmref.utils.errors import MMRefError
 
 _CALIBRATED_PEAKS = 8
 
@@ -46,7 +47,7 @@ class RCCF(Grounder):
             score.
     """
 
-    silent_parts = ("calibration",)
+    silent_parts = set_parts = ("calibration",)
     learned_fields = ("finds_sets",)
     learn = staticmethod(learn_finds_sets)
 
@@ -65,6 +66,11 @@ class RCCF(Grounder):
         self.backbone, self.neck, self.align, self.head = build_parts(
             backbone, neck, head, self.text_encoder, self.frame
         )
+        if finds_sets and not hasattr(self.head, "set_loss"):
+            raise MMRefError(
+                f"Some texts mean no object or several, and {type(self.head).__name__} has no "
+                "`set_loss` to learn them with. Add one, or leave such texts out."
+            )
 
     def image_network(self) -> list[nn.Module]:
         return [self.backbone, self.neck] if self.with_neck else [self.backbone]

@@ -61,7 +61,8 @@ class Reranker(Grounder):
     """
 
     needs_fp32 = True  # Rounding decides near ties for a proposal's place, and all boxes compete.
-    silent_parts = ("evidence.", "set_offset.")  # They start with no effect on a stored model.
+    set_parts = ("set_offset.",)
+    silent_parts = ("evidence.", *set_parts)  # They start with no effect on a stored model.
     learned_fields = ("has_photos_to_spare", "lists_unmentioned", "finds_sets")
 
     @staticmethod
