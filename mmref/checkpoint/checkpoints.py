@@ -85,6 +85,11 @@ def read_checkpoint(path: Path, shown_as: str | None = None) -> dict:
                 f"{name} names {named[1]}, which could run code, so it was not loaded. "
                 "Ask its author for the weights alone."
             ) from error
+        if "not in the zipfile format" in str(error) and _is_legacy(path):
+            raise MMRefError(
+                f"{name} is in the format from before PyTorch 1.6, which torch {torch.__version__} "
+                "no longer reads safely. Ask its author for a newer file, or install torch 2.14."
+            ) from error
         cause = f": {error}" if is_excess(error) else ", cut short, or not a checkpoint"
         raise MMRefError(f"{name} is damaged{cause}.") from error
     checkpoint: dict = content if isinstance(content, dict) else {}
@@ -94,6 +99,12 @@ def read_checkpoint(path: Path, shown_as: str | None = None) -> dict:
     if not (isinstance(weights, dict) and weights and all(map(_is_weight, weights.items()))):
         raise MMRefError(f"{name} holds no model weights.")
     return checkpoint
+
+
+def _is_legacy(path: Path) -> bool:
+    """torch gives the same refusal for any file that is not a zip archive."""
+    with path.open("rb") as file:
+        return torch.serialization.MAGIC_NUMBER.to_bytes(10, "little") in file.read(32)
 
 
 def _is_weight(entry: tuple) -> bool:

@@ -12,6 +12,7 @@ from pycocotools import mask as coco
 import mmref
 from mmref.apis.predictor import Predictor
 from mmref.datasets.scenes.generator import write_scenes
+from mmref.engine.hooks.wise_ft import BlendHook
 from mmref.structures.answers import Found
 from mmref.structures.masks import CroppedMask
 
@@ -161,8 +162,10 @@ def test_a_models_masks_score_as_in_pycocotools(run, trained, set_scenes, tmp_pa
 
 
 def test_fine_tuning_validation_testing_and_prediction_agree_on_sets(
-    run, trained, set_scenes, tmp_path
+    run, trained, set_scenes, tmp_path, monkeypatch
 ):
+    # So short a run would lose to its start, and be stored without sets.
+    monkeypatch.setattr(BlendHook, "_precision_without_sets", lambda *_: None)
     arguments = ["--init", trained, "--data", set_scenes, "--work-dir", tmp_path, "--epochs", 2]
     validated = f"val_evaluator.out_file={tmp_path / 'val'}"
     log = "".join(run("train", "rccf_tiny_scenes", *arguments, "--cfg-options", validated)[1:])

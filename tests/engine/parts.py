@@ -1,6 +1,8 @@
 """Parts that a user might add to a config, and a config that trains in an instant."""
 
+import io
 import os
+import pickle
 import signal
 from pathlib import Path
 
@@ -114,3 +116,13 @@ class SignalTheJob:
     def __call__(self, sample):
         os.killpg(0, signal.SIGTERM)
         return sample
+
+
+def reads_legacy_files():
+    """Whether this torch still reads the format from before 1.6 as weights only."""
+    file = io.BytesIO()
+    torch.save({}, file, _use_new_zipfile_serialization=False)
+    try:
+        return torch.load(io.BytesIO(file.getvalue()), weights_only=True) == {}
+    except pickle.UnpicklingError:
+        return False

@@ -9,6 +9,8 @@ from mmref.checkpoint.model_folder import build_model, read_model
 from mmref.checkpoint.weights import start_from
 from mmref.config.loading import load_config
 
+from .parts import reads_legacy_files
+
 # Each block's output channels, then the input channels and the enlargement of each step.
 BLOCKS = {
     "dla_up.ida_0": (256, [(512, 2)]),
@@ -69,7 +71,7 @@ def test_published_weights_give_the_same_features(tmp_path):
     trunk = timm.create_model("dla34").eval()
     weights, path = centernet_weights(trunk), tmp_path / "ctdet_coco_dla_2x.pth"
     saved = {"epoch": 230, "state_dict": {f"module.{key}": x for key, x in weights.items()}}
-    torch.save(saved, path, _use_new_zipfile_serialization=False)
+    torch.save(saved, path, _use_new_zipfile_serialization=not reads_legacy_files())
 
     # The config names ImageNet weights on the Hub; none are fetched, as all would be replaced.
     model = build_model(load_config("rccf_dla34_refcoco").model)

@@ -13,6 +13,8 @@ from mmref import MMRefError
 from mmref.checkpoint.checkpoints import read_checkpoint
 from tests.stored.samples import NEWEST
 
+from .parts import reads_legacy_files
+
 
 @pytest.fixture
 def folder(trained, tmp_path):
@@ -49,6 +51,10 @@ def test_mmengines_bookkeeping_is_read_as_nothing(tmp_path, zipped):
         "meta": {"palette": np.arange(3), "best": np.float64(0.5), "cfg": "raise SystemExit"},
     }
     torch.save(checkpoint, tmp_path / "detector.pth", _use_new_zipfile_serialization=zipped)
+    if not (zipped or reads_legacy_files()):
+        with pytest.raises(MMRefError, match=r"before PyTorch 1\.6"):
+            read_checkpoint(tmp_path / "detector.pth")
+        return
     loaded = read_checkpoint(tmp_path / "detector.pth")
     assert loaded["state_dict"]["weight"].tolist() == [1, 1]
     assert not isinstance(loaded["message_hub"]["log_scalars"]["train/loss"], HistoryBuffer)

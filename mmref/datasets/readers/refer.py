@@ -90,7 +90,7 @@ def _slim_refs(collector: Collector) -> list[_Ref]:
 def _object_ids(ref: dict[str, Any]) -> tuple[str, ...]:
     """gRefCOCO lists them, and has [-1] for no target."""
     ids = ref["ann_id"] if isinstance(ref["ann_id"], list) else [ref["ann_id"]]
-    return () if ids == [-1] or ref.get("no_target") else tuple(map(str, ids))
+    return () if ref["ann_id"] == [-1] or ref.get("no_target") else tuple(map(str, ids))
 
 
 def _join(refs: list[_Ref], instances: CocoFile, collector: Collector) -> None:

@@ -9,6 +9,7 @@ from mmdet.structures import DetDataSample
 from torch import Tensor, nn
 
 from mmref.models.backbones.probing import build_backbone
+from mmref.models.backbones.timm_trunk import TimmTrunk
 from mmref.models.base import IMAGENET_MEAN, IMAGENET_STD, Features, unbind
 from mmref.models.boxes import overlaps
 from mmref.models.dense_heads.cells import CellDetector
@@ -62,12 +63,15 @@ class DetectorStage(Stage):
     ) -> None:
         super().__init__()
         self.backbone, _, shapes = build_backbone(backbone, None, frame)
-        self.size, side = frame.size, round(frame.size / shapes.strides[0])
-        if len(set(shapes.strides)) > 1 or shapes.strides[0] % 1 or side > _MOST_CELLS_A_SIDE:
+        # A transformer drops what is left over of a patch, which its map's size does not show.
+        strides = self.backbone.strides if isinstance(self.backbone, TimmTrunk) else shapes.strides
+        self.size, side = frame.size, round(frame.size / strides[0])
+        is_tiled = side * int(strides[0]) == frame.size
+        if len(set(strides)) > 1 or not is_tiled or side > _MOST_CELLS_A_SIDE:
             raise MMRefError(
                 "DetectorStage needs a trunk with one stride, and a square frame whose size is a "
                 f"multiple of it, up to {_MOST_CELLS_A_SIDE} times. These are "
-                f"{shapes.strides} and {frame.size}."
+                f"{strides} and {frame.size}."
             )
         self.pool, self.weight, self.uses_gt_proposals = min(pool, side**2), weight, imagines
         self.names = list(names)
