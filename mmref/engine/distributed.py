@@ -3,6 +3,7 @@
 import atexit
 import os
 import subprocess
+import time
 from collections.abc import Iterable
 from datetime import timedelta
 
@@ -42,6 +43,8 @@ def join_processes(launcher: str, device: str | None, options: dict | None = Non
 def _leave() -> None:
     if is_distributed():
         torch.distributed.destroy_process_group()
+    # A wrapped model keeps those threads alive, and they need the GIL to free their last tensors.
+    time.sleep(0.3)
 
 
 def _read_slurm_job(port: int | None) -> None:
