@@ -1,5 +1,6 @@
 """Running an ONNX graph. Both runtimes report home by default; here, neither does."""
 
+import functools
 import importlib.util
 import mmap
 import os
@@ -8,7 +9,7 @@ import sys
 import threading
 from pathlib import Path
 from types import ModuleType
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -53,6 +54,12 @@ def import_openvino() -> ModuleType:
         if is_blocked:
             del sys.modules[converter]
     return openvino
+
+
+@functools.cache
+def _openvino_core() -> Any:
+    """Never freed: it lends its thread a signal stack, which dangles if another thread frees it."""
+    return import_openvino().Core()
 
 
 def _check_is_self_contained(path: Path) -> None:
@@ -125,7 +132,7 @@ class OpenVinoGraph:
         threads = threads or cpu_allowance()
         settings = {"INFERENCE_NUM_THREADS": threads} if threads else {}
         try:
-            self.compiled = import_openvino().Core().compile_model(path, "CPU", settings)
+            self.compiled = _openvino_core().compile_model(path, "CPU", settings)
         except RuntimeError as error:
             raise _unreadable(path, self.runtime, error) from error
         # A port has the names of all the values that were merged into it.

@@ -178,3 +178,18 @@ def test_mutatt_exports_with_its_detector(run, scenes, scene, tmp_path):
             [x.score for x in answers[1]], abs=1e-3
         )
         assert (answers[0][0].box is None) == (count == 0)
+
+
+def test_a_signal_after_openvino_was_used_and_freed_is_no_crash(exported):
+    program = f"""
+import gc, signal, threading, mmref
+signal.signal(signal.SIGUSR1, lambda *_: print("handled"))
+models = [mmref.load({str(exported)!r}, device="cpu")]
+print(models[0].backend.name)
+freeing = threading.Thread(target=lambda: (models.clear(), gc.collect()))
+freeing.start()
+freeing.join()
+signal.raise_signal(signal.SIGUSR1)
+"""
+    printed = subprocess.check_output([sys.executable, "-c", program], text=True)
+    assert printed.split() == ["OpenVINO", "handled"]
