@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import torch
 from mmcv.cnn import ConvAWS2d, ConvWS2d
+from mmdet.models.backbones.trident_resnet import TridentConv
 from mmdet.registry import MODELS
 from torch import Tensor, nn
 
@@ -40,6 +41,8 @@ def build_backbone(
         for layer in part.modules():
             if isinstance(layer, ConvWS2d | ConvAWS2d):  # They view their weights as rows.
                 layer.weight.data = layer.weight.data.flatten().view(layer.weight.shape)
+            elif isinstance(layer, TridentConv):  # MMDetection leaves its memory as it was found.
+                nn.init.kaiming_uniform_(layer.weight)
     trunk, *necks = parts
     merger = nn.Sequential(*necks) if isinstance(neck, list) else next(iter(necks), None)
     shapes = Shapes([x.shape[1] for x in maps], [frame.size / x.shape[3] for x in maps])
