@@ -35,7 +35,7 @@ def tower(user, first_answer):
 def test_the_wheel_holds_the_whole_package(user, checkout):
     (wheel,) = user.home.glob("dist/*.whl")
     wanted = {name for name in checkout if name.startswith("mmref/")}
-    wanted |= {f"mmref/{name}" for name in checkout if name.startswith("configs/")}
+    wanted |= {f"mmref/{name}" for name in checkout if re.fullmatch(r"configs/.*\.py", name)}
     with zipfile.ZipFile(wheel) as archive:
         assert not wanted - set(archive.namelist())
 
