@@ -15,6 +15,7 @@ SERVE = [
     "uvicorn>=0.32",
     "python-multipart>=0.0.18",
     "cachetools>=5.5",
+    "filelock>=3.16",
 ]
 
 setup(
