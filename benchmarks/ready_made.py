@@ -1,153 +1,146 @@
-"""A re-ranking model's precision, calibration and "not there", beside OWL-ViT alone.
+"""The bundled models beside plain OWL-ViT, on every kind of sentence that we measure.
 
-    python benchmarks/ready_made.py DATA [--model MODEL] [--owlvit] [--categories NAME ...]
+    python benchmarks/ready_made.py DATA PHRASES SEVERAL [--models owlvit ready-made realtime ...]
 
-`--set-aside` scores the training photos that only calibrate, which is how settings are chosen.
-`--speed [MODEL ...]` times the two bundled models and those instead, beside OWL-ViT and plain RCCF.
+DATA is a `refer` root. PHRASES is a table of everyday noun phrases, and SEVERAL one whose
+expressions mean none, one or two objects.
 """
 
 import argparse
-import random
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
 import torch
-from scipy.stats import mannwhitneyu
+from torchvision.ops import box_convert
 from transformers import OwlViTForObjectDetection, OwlViTProcessor
 
 import mmref.plugin
-from mmref.apis.benchmark import EXPRESSIONS, photo_to_box, processor_name, time_in_turn
 from mmref.apis.evaluation import load_records
-from mmref.apis.predictor import Predictor
-from mmref.apis.reference import plain_predictor, random_model
 from mmref.checkpoint.hub import OWLVIT
-from mmref.config.loading import load_config
-from mmref.engine.devices import choose_device
-from mmref.evaluation.statistics import calibration_error, precision_interval
-from mmref.models.grounders.reranker import is_set_aside
+from mmref.evaluation.figures import PRECISION, SET_PRECISION, summarise
+from mmref.evaluation.scoring import score_answers
+from mmref.evaluation.statistics import is_hit
+from mmref.models.pred_instances import pred_instances
 from mmref.models.rerank.owl_source import OwlSource
-from mmref.structures.geometry import box_iou
+from mmref.structures.answers import MAX_OBJECTS, Found, distinct_objects
 from mmref.structures.records import Record
-from mmref.utils.photos import read_photo
+from mmref.utils.photos import photo_size, read_photo
 
-Answerer = Callable[[str, Sequence[str]], tuple[np.ndarray, np.ndarray]]
+Answerer = Callable[[str, Sequence[str]], object]
+SMALL = 0.001, 0.05  # Of the photo's area.
+OWLVIT_THRESHOLD = 0.1  # transformers' default.
 
 
 def owlvit_alone() -> Answerer:
-    """As transformers runs it by default; each text takes its best box."""
+    """As transformers runs it by default, with duplicate boxes removed."""
     folder = OwlSource(OWLVIT).folder()
     processor = OwlViTProcessor.from_pretrained(folder)
     detector = OwlViTForObjectDetection.from_pretrained(folder).eval()
 
     @torch.inference_mode()
-    def answer(image: str, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+    def answer(image: str, texts: Sequence[str]) -> object:
         photo = read_photo(image)
         found = detector(
             **processor(text=[list(texts)], images=photo, truncation=True, return_tensors="pt")
         )
-        logits, cells = found.logits[0].max(0)
-        centres, sizes = (
-            found.pred_boxes[0, cells].numpy().reshape(-1, 2, 2) * photo.size
-        ).swapaxes(0, 1)
-        return np.hstack([centres - sizes / 2, centres + sizes / 2]), logits.sigmoid().numpy()
-
-    return answer
-
-
-def ours(model: Predictor) -> Answerer:
-    def answer(image: str, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
-        boxes, scores, _ = model.rank(model.encode(image), model.encode_texts(texts, True), 1)
-        return boxes[:, 0], scores[:, 0]
-
-    return answer
-
-
-def about(record: Record, categories: Sequence[str]) -> Record:
-    rows = [row for row, x in enumerate(record.first_targets) if record.categories[x] in categories]
-    return replace(
-        record, texts=tuple(record.texts[row] for row in rows), targets=record.first_targets[rows]
-    )
-
-
-def report(name: str, answer: Answerer, records: list[Record]) -> None:
-    """Each photo is also asked as many expressions about categories that it lacks."""
-    everything = [
-        (text, r.categories[x])
-        for r in records
-        for text, x in zip(r.texts, r.first_targets, strict=True)
-    ]
-    photos: dict[str, list[Record]] = {}
-    for record in records:
-        photos.setdefault(record.image, []).append(record)
-    rows, absent, rng = [], [], random.Random(0)
-    for image, parts in photos.items():
-        texts = [text for part in parts for text in part.texts]
-        present = {category for part in parts for category in part.categories}
-        strangers = [text for text, category in everything if category not in present]
-        boxes, scores = answer(
-            image, texts + rng.sample(strangers, min(len(texts), len(strangers)))
-        )
-        ious = box_iou(
-            boxes[: len(texts)], np.concatenate([x.boxes[x.first_targets] for x in parts])
-        )
-        sets = [part.set_name for part in parts for _ in part.texts]
-        rows += [
-            {"image": image, "iou": a, "score": b, "set": c}
-            for a, b, c in zip(ious, scores, sets, strict=False)
+        scores, cells = (x.numpy() for x in found.logits[0].T.sigmoid().topk(MAX_OBJECTS))
+        boxes = box_convert(found.pred_boxes[0], "cxcywh", "xyxy").numpy()[cells] * (2 * photo.size)
+        answers = pred_instances(boxes, scores, False, [[] for _ in texts])
+        answers.objects = [
+            [Found(*x) for x in distinct_objects(*row, MAX_OBJECTS, OWLVIT_THRESHOLD)]
+            for row in zip(boxes, scores, strict=True)
         ]
-        absent += scores[len(texts) :].tolist()
-    for label in ("", *sorted({row["set"] for row in rows})):
-        part = [row for row in rows if label in ("", row["set"])]
-        precision, low, high = precision_interval(part)
-        print(
-            f"{name}, {label or 'pooled'}: {precision:.1%} ({low:.1%} to {high:.1%}) of {len(part)}"
-        )
-    scores, hits = np.array([(row["score"], row["iou"] >= 0.5) for row in rows]).T
-    auroc = mannwhitneyu(scores, absent).statistic / len(scores) / len(absent)
-    print(f"{name}: present against absent, AUROC {auroc:.3f}")
-    print(f"{name}: calibration error {calibration_error(scores, hits):.3f}")
+        return answers
+
+    return answer
 
 
-def report_speed(image: str, others: Sequence[str]) -> None:
-    alone, ready_made, realtime = owlvit_alone(), mmref.load(), mmref.load("realtime")
-    rccf = random_model(load_config("rccf_dla34_refcoco").model, plain=True)
-    photo = ready_made.encode(image)
-    jobs = {
-        "OWL-ViT in transformers": lambda: alone(image, EXPRESSIONS[:1]),
-        "ready-made": photo_to_box(ready_made, image),
-        "a further expression": lambda: ready_made.ground(photo, EXPRESSIONS[1:2]),
-        "plain RCCF": photo_to_box(plain_predictor(rccf, choose_device()), image),
-        "realtime": photo_to_box(realtime, image),
-        **{name: photo_to_box(mmref.load(name), image) for name in others},
+def ours(name: str) -> Answerer:
+    model = mmref.load(name)
+
+    def answer(image: str, texts: Sequence[str]) -> object:
+        encoded = model.encode_texts(texts, allow_unknown=True)
+        boxes, scores, _ = model.rank(model.encode(image), encoded, MAX_OBJECTS)
+        return pred_instances(boxes, scores, model.backend.finds_sets, encoded.unknown_words)
+
+    return answer
+
+
+def small_things(record: Record) -> Record:
+    """Each small object that is the only one of its category, asked for as "the CATEGORY"."""
+    shares = (record.boxes[:, 2:] - record.boxes[:, :2]).prod(1) / np.prod(photo_size(record.image))
+    counts = Counter(record.categories)
+    rows = [
+        row
+        for row, name in enumerate(record.categories)
+        if counts[name] == 1 and SMALL[0] <= shares[row] <= SMALL[1]
+    ]
+    texts = tuple(f"the {record.categories[row]}" for row in rows)
+    return replace(record, texts=texts, targets=np.array(rows, int))
+
+
+def read_tests(data: str, phrases: str, several: str) -> dict[str, list[Record]]:
+    source = {"type": "ExpressionDataset"}
+    val = load_records({**source, "path": data, "split": "val"})
+    small = (small_things(record) for record in val if record.set_name == "refcoco")
+    return {
+        "val": val,
+        "small": [record for record in small if record.texts],
+        "phrases": load_records({**source, "path": phrases, "split": None}),
+        "several": load_records({**source, "path": several, "split": None}),
     }
-    print(processor_name())
-    for name, spread in time_in_turn(jobs, 9).items():
-        print(f"{name}: {spread['median']:.1f} ms")
+
+
+def scored(answer: Answerer, tests: dict[str, list[Record]]) -> dict[str, list[dict]]:
+    """Each photo is asked once, whatever tests it is in."""
+    by_photo, rows = defaultdict(list), defaultdict(list)
+    for test, records in tests.items():
+        for record in records:
+            by_photo[record.image].append((test, record))
+    for image, parts in by_photo.items():
+        answers = answer(image, [text for _, record in parts for text in record.texts])
+        start = 0
+        for test, record in parts:
+            rows[test] += score_answers(record, answers[start : start + len(record.texts)])
+            start += len(record.texts)
+    return rows
+
+
+def figures(rows: dict[str, list[dict]]) -> dict[str, str]:
+    val, phrases, small = (summarise(rows[test]) for test in ("val", "phrases", "small"))
+    shares = {f"Pooled val ({val['expressions']})": val[PRECISION]}
+    for name in sorted({row["set"] for row in rows["val"]}):
+        shares[f"  {name}"] = np.mean([is_hit(row) for row in rows["val"] if row["set"] == name])
+    shares["  at IoU 0.75"] = val["precision@0.75"]
+    shares[f"Phrases ({phrases['expressions']})"] = phrases[PRECISION]
+    shares[f"Small things ({small['expressions']})"] = small[PRECISION]
+    for count, part in summarise(rows["several"], as_sets=True)["by_targets"].items():
+        shares[f"Whole set right: {count} ({part['expressions']})"] = part[SET_PRECISION]
+    hidden = [not row["objects"] for row in rows["phrases"] if is_hit(row)]
+    shares['Right guesses on phrases hidden as "not there"'] = np.mean(hidden)
+    return {name: f"{share:.1%}" for name, share in shares.items()} | {
+        "Calibration error, pooled val": f"{val['calibration_error']:.3f}",
+        "Calibration error, phrases": f"{phrases['calibration_error']:.3f}",
+    }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data")
-    parser.add_argument("--model")
-    parser.add_argument("--owlvit", action="store_true", help="score OWL-ViT alone instead")
-    parser.add_argument("--categories", nargs="+", help="only expressions about these")
-    parser.add_argument("--set-aside", type=float, metavar="SHARE")
-    parser.add_argument("--speed", nargs="*", metavar="MODEL")
+    for name in ("data", "phrases", "several"):
+        parser.add_argument(name)
+    parser.add_argument("--models", nargs="+", default=["owlvit", "ready-made", "realtime"])
     args = parser.parse_args()
 
-    split = {"split": "train", "training": True} if args.set_aside else {"split": "val"}
-    records = load_records({"type": "ExpressionDataset", "path": args.data, **split})
-    if args.set_aside:
-        records = [record for record in records if is_set_aside(record.image, args.set_aside)]
-    if args.categories:
-        records = [part for record in records if (part := about(record, args.categories)).texts]
-    if args.speed is not None:
-        report_speed(records[0].image, args.speed)
-    elif args.owlvit:
-        report("OWL-ViT", owlvit_alone(), records)
-    else:
-        report("mmref", ours(mmref.load(args.model)), records)
+    tests = read_tests(args.data, args.phrases, args.several)
+    columns = [
+        figures(scored(owlvit_alone() if name == "owlvit" else ours(name), tests))
+        for name in args.models
+    ]
+    print("| | " + " | ".join(args.models) + " |")
+    for measure in columns[0]:
+        print(f"| {measure} | " + " | ".join(column[measure] for column in columns) + " |")
 
 
 if __name__ == "__main__":

@@ -4,9 +4,11 @@ _base_ = ["../_base_/runtime.py", "../_base_/expressions.py"]
 
 model = dict(
     type="Reranker",
-    frame=dict(size=512, stretch=True),
-    text_encoder=dict(type="OwlTextEncoder", pretrained="google/owlvit-base-patch32"),
-    stage=dict(type="OwlStage", pool=64),
+    frame=dict(size=768, stretch=True),
+    text_encoder=dict(
+        type="OwlTextEncoder", pretrained="google/owlvit-base-patch32", known_words=[]
+    ),
+    stage=dict(type="OwlCellStage"),
     head=dict(
         type="RerankHead",
         channels=128,
@@ -15,8 +17,32 @@ model = dict(
         appearance_dropout=0.4,
         word_dropout=0.15,
         refines=True,
+        counts=True,
+        weighs_prior=True,
     ),
-    shortlist=32,
+    generator=dict(
+        type="ExpressionGenerator",
+        kinds=dict(
+            phrase=2.8,
+            name=1.4,
+            position=0.3,
+            size=0.1,
+            relation=0.3,
+            part=0.6,
+            owner=0.4,
+            colour=0.3,
+            not_colour=0.8,
+            other=0.4,
+            every=0.3,
+            outer_two=0.1,
+            both=1.0,
+            missing_thing=0.6,
+            missing_category=0.4,
+            missing_colour=0.5,
+            gibberish=0.1,
+        ),
+    ),
+    shortlist=24,
     calibration_share=0.05,
 )
 init_model = "ready-made"

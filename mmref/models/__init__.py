@@ -25,7 +25,9 @@ from mmref.models.necks.dla import DLANeck
 from mmref.models.rerank.correlation_stage import CorrelationStage
 from mmref.models.rerank.detector_stage import DetectorStage
 from mmref.models.rerank.evidence import EvidenceSource
+from mmref.models.rerank.generation.generator import ExpressionGenerator
 from mmref.models.rerank.head import RerankHead
+from mmref.models.rerank.owl_cells import OwlCellStage
 from mmref.models.rerank.owl_stage import OwlStage
 from mmref.models.rerank.owl_text import OwlTextEncoder
 from mmref.models.rerank.stage import Stage
@@ -47,6 +49,7 @@ __all__ = [
     "DetectorStage",
     "EncodedText",
     "EvidenceSource",
+    "ExpressionGenerator",
     "Features",
     "Frame",
     "FrozenTimmTrunk",
@@ -54,6 +57,7 @@ __all__ = [
     "HourglassTrunk",
     "MutAtt",
     "MutAttRoIHead",
+    "OwlCellStage",
     "OwlStage",
     "OwlTextEncoder",
     "PhotoStep",

@@ -195,13 +195,16 @@ class Grounder(BaseDetector):
         self, canvases: Sequence[Tensor], samples: Sequence[DetDataSample]
     ) -> tuple[list[Features], list[Features]]:
         """Each photo's features, and those of its expressions."""
+        texts = self.encode_expressions(samples)
+        return self.encode_samples(canvases, samples), texts
+
+    def encode_expressions(self, samples: Sequence[DetDataSample]) -> list[Features]:
         wordings = [text for sample in samples for text in sample.expressions.texts]
         inputs = self.tokenizer.encode(wordings)
         texts = self.encode_texts(*(torch.from_numpy(x).to(self.pixel_mean.device) for x in inputs))
         counts = [len(sample.expressions) for sample in samples]
         by_photo = zip(*(value.split(counts) for value in texts.values()), strict=True)
-        photos = self.encode_samples(canvases, samples)
-        return photos, [dict(zip(texts, values, strict=True)) for values in by_photo]
+        return [dict(zip(texts, values, strict=True)) for values in by_photo]
 
     def loss(self, canvases: Sequence[Tensor], samples: Sequence[DetDataSample]) -> Features:
         losses = self.compute_loss(*self.extract_feat(canvases, samples), samples)

@@ -15,6 +15,7 @@ MAX_OBJECTS = 100
 _LIKELY = 0.5
 _LEAST_DISCOUNT = 0.1  # A child in front of an adult is still a runner-up.
 _LEAST_MATCH = 0.02
+_LEAST_TO_COUNT = 0.05
 # For `find_all`. A model of single targets divides one chance among the rivals, so needs less.
 _SHARE_IN_SETS, _SHARE_AMONG_RIVALS = 0.3, 0.05
 
@@ -128,10 +129,18 @@ def choose_objects(
         finds_sets: Whether the model scores each object on its own. If not, it gives its best.
         find_all: Take every object that comes near the best, as rivals for a singular text do.
     """
-    if not (finds_sets or find_all):
-        return distinct_objects(boxes, scores, 1)
-    least = _LIKELY
-    if find_all and (scores[0] >= _LIKELY or not finds_sets):
-        share = _SHARE_IN_SETS if finds_sets else _SHARE_AMONG_RIVALS
-        least = float(np.clip(scores[0], 0, max(share * scores[0], _LEAST_MATCH)))
-    return distinct_objects(boxes, scores, MAX_OBJECTS, least)
+    if not finds_sets:
+        least = _near_the_best(scores[0], _SHARE_AMONG_RIVALS)
+        return distinct_objects(boxes, scores, MAX_OBJECTS if find_all else 1, least)
+    # Scores are chances, so their sum is the number of objects to expect. Doubt about which of two
+    # cups is meant then gives one of them, and never "not there".
+    guesses = distinct_objects(boxes, scores, MAX_OBJECTS, _LEAST_TO_COUNT)
+    count = max(round(sum(x.score for x in guesses)), sum(x.score >= _LIKELY for x in guesses))
+    if count and find_all:
+        least = _near_the_best(scores[0], _SHARE_IN_SETS)
+        count = max(count, sum(x.score >= least for x in guesses))
+    return guesses[:count]
+
+
+def _near_the_best(best: float, share: float) -> float:
+    return float(np.clip(best, 0, max(share * best, _LEAST_MATCH)))

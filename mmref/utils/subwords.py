@@ -7,7 +7,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from mmref.utils.errors import MMRefError
+from mmref.utils.spelling import slips
 from mmref.utils.words import pad_tokens, split_words
+
+_MENDED_LENGTHS = range(4, 20)
 
 
 class Subwords:
@@ -17,9 +20,18 @@ class Subwords:
         definition: The text of a `tokenizer.json`.
         limit: The most tokens that the encoder has positions for.
         latin_only: Words in other scripts are unknown, although their bytes have tokens.
+        known_words: The commonest first. A word that is none of these, and has no token of its
+            own, is read as the one that it is a slip of the fingers for.
     """
 
-    def __init__(self, definition: str, padding: int, limit: int, latin_only: bool = False) -> None:
+    def __init__(
+        self,
+        definition: str,
+        padding: int,
+        limit: int,
+        latin_only: bool = False,
+        known_words: Sequence[str] = (),
+    ) -> None:
         import tokenizers  # Only models with a transformers encoder need it.
 
         self.backend = tokenizers.Tokenizer.from_str(definition)
@@ -27,9 +39,22 @@ class Subwords:
         self.backend.no_padding()
         self.padding, self.limit, self.latin_only = padding, limit, latin_only
         self.unknown = getattr(self.backend.model, "unk_token", None) or "<unk>"
+        self.ranks = {word: rank for rank, word in enumerate(known_words)}
+
+    def _spelt(self, text: str) -> str:
+        return " ".join(map(self._mended, split_words(text)))
+
+    def _mended(self, word: str) -> str:
+        if not self.ranks or word in self.ranks or len(word) not in _MENDED_LENGTHS:
+            return word
+        if len(self.backend.encode(word, add_special_tokens=False)) > 1:
+            for meant in slips(word):
+                if known := meant & self.ranks.keys():
+                    return min(known, key=self.ranks.__getitem__)
+        return word
 
     def encode(self, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
-        rows = [self.backend.encode(" ".join(split_words(text))).ids for text in texts]
+        rows = [self.backend.encode(self._spelt(text)).ids for text in texts]
         for text, row in zip(texts, rows, strict=True):
             if len(row) > self.limit:
                 raise MMRefError(
@@ -39,7 +64,7 @@ class Subwords:
         return pad_tokens(rows, self.padding)
 
     def pieces(self, text: str) -> list[str]:
-        return self.backend.encode(" ".join(split_words(text))).tokens
+        return self.backend.encode(self._spelt(text)).tokens
 
     def unknown_words(self, text: str) -> list[str]:
         return [word for word in split_words(text) if not self._knows(word)]
@@ -55,4 +80,5 @@ class Subwords:
             "padding": self.padding,
             "limit": self.limit,
             "latin_only": self.latin_only,
+            "known_words": list(self.ranks),
         }

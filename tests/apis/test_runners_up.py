@@ -37,3 +37,13 @@ def test_repeats_and_empty_places_are_left_out():
     guesses = ranked((DOG, 0.5), ((1, 1, 41, 41), 0.5), (PILLOW, -1))
     assert distinct_objects(*guesses, 3) == [(DOG, 0.5)]
     assert choose_objects(*ranked((DOG, -1)), False, find_all=True) == []
+
+
+@pytest.mark.parametrize(
+    ("scores", "count"),
+    [((0.3, 0.1), 0), ((0.4, 0.35), 1), ((0.9, 0.3), 1), ((0.95, 0.45, 0.3), 2), ((0.6, 0.55), 2)],
+)
+def test_a_set_has_as_many_objects_as_its_scores_add_up_to(scores, count):
+    boxes = DOG, OTHER_DOG, BED
+    chosen = choose_objects(*ranked(*zip(boxes, scores, strict=False)), True)
+    assert tuple(x.box for x in chosen) == boxes[:count]

@@ -58,7 +58,7 @@ def test_a_sample_of_the_training_data_does_not_limit_a_test_on_other_data(
 
 
 def test_a_frozen_tower_trained_from_scratch_stays_the_models_own(run, scenes, tmp_path):
-    options = ["rerank_realtime_refcoco", "--data", scenes, "--epochs", 1]
+    options = ["rerank_dinov2_refcoco", "--data", scenes, "--epochs", 1]
     options += ["--cfg-options", "model.frame.size=56", "--work-dir"]
     assert run("train", *options, tmp_path / "first", "--from-scratch").status == 0
     assert run("train", *options, tmp_path / "second", "--init", tmp_path / "first").status == 0

@@ -74,7 +74,7 @@ def chain(scenes, scene, tmp_path_factory):
         work_dir = folder / f"{name}_{data.stem}"
         arguments = ["--data", data, "--init", start, "--epochs", 1, "--work-dir", work_dir]
         options = ["--cfg-options", *SMALL]
-        assert main(["train", f"rerank_realtime_{name}", *map(str, arguments), *options]) == 0
+        assert main(["train", f"rerank_dinov2_{name}", *map(str, arguments), *options]) == 0
         start = work_dir
     return folder
 
@@ -113,5 +113,5 @@ def test_it_exports_in_fp32_and_in_int8(run, chain, scene, tmp_path, monkeypatch
 @pytest.mark.parametrize("size", [120, 910])
 def test_a_frame_that_the_cells_do_not_tile_is_refused(run, scenes, tmp_path, size):
     arguments = ["--data", scenes, "--work-dir", tmp_path, "--cfg-options", *SMALL]
-    outcome = run("train", "rerank_realtime_refcoco", *arguments, f"model.frame.size={size}")
+    outcome = run("train", "rerank_dinov2_refcoco", *arguments, f"model.frame.size={size}")
     assert "multiple of it, up to 64 times" in outcome.refusal()

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from mmref.models.rerank.owl_evidence import VIEWS, holdings, weigh_evidence
+from mmref.models.rerank.owl_evidence import VIEWS, likenesses, weigh_evidence
 
 PERSON, SHIRT, RED, BLUE = torch.eye(4)
 BOXES = torch.tensor([[0, 0, 0.5, 1], [0.5, 0, 1, 1], [0.1, 0.3, 0.4, 0.6], [0.6, 0.3, 0.9, 0.6]])
@@ -22,7 +22,7 @@ def evidence():
         "insides": embeddings[:2],
         "colours": torch.tensor([[0.0, 0, 1, 0, 0, 0], [0, 0, 0, 1, 0, 0]]),
         "cell_colours": torch.tensor([[0.0, 0], [0, 0], [1, 0], [0, 1]]),
-        **holdings(BOXES[:2], BOXES),
+        "cell_boxes": BOXES,
     }
     whole = embeddings[3]
     texts = {
@@ -30,7 +30,9 @@ def evidence():
         "mask": torch.ones(1, 3, dtype=torch.bool),
         "colours": torch.tensor([[[0.0, 0], [0, 1], [0, 0]]]),
     }
-    return weigh_evidence(photo, texts, torch.tensor([[0, 1]]))[0]
+    return weigh_evidence(
+        photo, texts | {"likeness": likenesses(photo, texts)}, torch.tensor([[0, 1]])
+    )[0]
 
 
 def test_a_word_that_fits_both_tells_them_apart_nowhere(evidence):

@@ -15,7 +15,7 @@ from mmref.checkpoint.inheritance import inherit_learned
 from mmref.checkpoint.model_folder import build_model, read_model
 from mmref.cli.main import main
 from mmref.config.loading import choose_data, drop_pretrained, load_config
-from mmref.models import OwlTextEncoder
+from mmref.models import Frame, OwlCellStage, OwlTextEncoder
 from mmref.testing import one_step_config
 from tests.apis.test_export import assert_same_answers
 from tests.small_owlvit import save_small_owlvit
@@ -97,6 +97,38 @@ def test_the_pool_and_the_first_guess_are_owlvits_own(towers, tuned, noise):
     torch.testing.assert_close(prior[0], expected.logits[0, cells, 0], atol=0.01, rtol=0)
 
 
+@torch.no_grad()
+def test_a_small_frame_is_the_corner_of_the_towers_own(towers):
+    """The reference is transformers' network, on a large photo whose other cells are hidden."""
+    detector, pixels = towers[1], torch.randn(1, 3, 128, 128)
+    network, corner = detector.owlvit.vision_model, torch.arange(64).view(8, 8)[:3, :3].flatten()
+    states = network.pre_layernorm(network.embeddings(pixels))[:, [0, *(1 + corner)]]
+    states = network.post_layernorm(network.encoder(states).last_hidden_state)
+    cells = torch.zeros(1, 64, 16)
+    cells[:, corner] = detector.layer_norm(states[:, 1:] * states[:, :1])
+    centres, sizes = detector.box_predictor(cells, cells.view(1, 8, 8, 16))[0, corner].split(2, 1)
+    expected = torch.cat([centres - sizes / 2, centres + sizes / 2], 1) * 128
+
+    stage = OwlCellStage(text_encoder=OwlTextEncoder(str(towers[0])), frame=Frame(48, stretch=True))
+    (photo,) = stage.encode_photos(pixels[..., :48, :48], None)
+    torch.testing.assert_close(48 * photo["cell_boxes"], expected.clamp(0, 48), atol=0.01, rtol=0)
+
+
+def test_a_text_brings_its_own_cells_to_the_shortlist_once_each(towers):
+    stage = OwlCellStage(
+        text_encoder=OwlTextEncoder(str(towers[0])), frame=Frame(128, stretch=True)
+    )
+    boxes = torch.arange(64.0)[:, None] + torch.tensor([0, 0, 1, 1])
+    boxes[61] = boxes[60]
+    likeness = -torch.arange(64.0)[None, :, None].repeat(1, 1, 6) / 100
+    likeness[0, [60, 61], 0] = torch.tensor([3.0, 2.0])  # The sentence's cell, and its duplicate.
+    likeness[0, 50, 1], likeness[0, 40, 2] = 4.0, 9.0  # A word's cell, and padding's.
+    gains = torch.tensor([[0.0, 1.0]] * 64)
+    photo = {"cell_boxes": boxes, "cells": torch.arange(64), "gains": gains}
+    texts = {"likeness": likeness, "mask": torch.tensor([[True, True, False]])}
+    assert stage.shortlist(photo, texts, likeness[..., 0], 5).tolist() == [[60, 0, 50, 1, 2]]
+
+
 def test_words_past_the_towers_sixteen_tokens_still_count(tuned, noise):
     model = mmref.load(tuned, device="cpu", exact=True)
     start = "the small red circle next to the blue one on the "
@@ -109,13 +141,13 @@ def test_a_last_colour_word_reads_no_padding(tuned, noise):
     model = mmref.load(tuned, device="cpu", exact=True)
     stage = model.backend.model.stage
     stage.colour_embeddings[0] = model.encode_texts("x").blocks[0]["queries"][0, 0, 1]
-    photo, shortlist = model.encode(noise).features, torch.arange(8).expand(2, -1)
+    photo = model.encode(noise).features
     alone, padded = (
         model.encode_texts(["cup x", other]).blocks[0] for other in ("mug a", "a long one")
     )
-    expected = stage.evidence(photo, alone, shortlist)[0]
+    expected = stage.list_candidates(photo, alone, 8)["evidence"][0]
     assert expected[:, -1, -1].any()
-    found = stage.evidence(photo, padded, shortlist)[0, :, : expected.shape[1]]
+    found = stage.list_candidates(photo, padded, 8)["evidence"][0, :, : expected.shape[1]]
     torch.testing.assert_close(found, expected, atol=1e-3, rtol=0)
 
 

@@ -23,7 +23,7 @@ from mmref.models.rerank.losses import (
     proposal_loss,
     ranking_loss,
 )
-from mmref.models.rerank.stage import NO_OBJECT, Stage
+from mmref.models.rerank.stage import Stage
 from mmref.models.sets import calibrated, learn_finds_sets, set_calibration_loss
 from mmref.structures.records import Record
 from mmref.utils.tokenizers import JointTokenizer
@@ -47,7 +47,8 @@ class Reranker(Grounder):
     Args:
         stage: Config of a `Stage`.
         evidence: Configs of further `EvidenceSource`s.
-        shortlist: How many candidates the head sees: the best by objectness or by the prior.
+        generator: Config of an `ExpressionGenerator`, which adds expressions to those of the data.
+        shortlist: How many candidates the head sees.
         absent: For each photo in training, how many other photos' expressions to ask as well, out
             of those whose category it lacks. They teach the answer "not there".
         calibration_share: This share of the training photos is held out to calibrate the scores.
@@ -73,6 +74,7 @@ class Reranker(Grounder):
             has_context[record.set_name].append(not record.is_mentioned.all())
         return {
             **learn_finds_sets(config, records),
+            **({"finds_sets": True} if config.get("generator") else {}),
             "has_photos_to_spare": len(names) >= _FEWEST_TO_SPARE_FROM,
             "lists_unmentioned": all(fmean(x) >= _LEAST_WITH_CONTEXT for x in has_context.values()),
         }
@@ -89,6 +91,7 @@ class Reranker(Grounder):
         lists_unmentioned: bool = True,
         evidence: Sequence[dict] = (),
         finds_sets: bool = False,
+        generator: dict | None = None,
         **base: Any,
     ) -> None:
         super().__init__(**base)
@@ -101,6 +104,9 @@ class Reranker(Grounder):
         }
         self.head = MODELS.build({**widths, **head})
         self.evidence = EvidenceSources(evidence, self.head.channels) if evidence else None
+        self.generator = generator and MODELS.build(
+            {**generator, "text_encoder": self.text_encoder}
+        )
         if self.stage.pixel_statistics:
             self.pixel_mean, self.pixel_std = map(torch.tensor, self.stage.pixel_statistics)
         if has_every_object is None:
@@ -163,18 +169,12 @@ class Reranker(Grounder):
 
     def list_candidates(self, photo: Features, texts: Features) -> Features:
         """Each expression's shortlist, as (Q, k, ...) values; `places` are proposals' rows."""
-        prior, objectness = self.stage.prior(photo, texts), photo["objectness"]
-        promise = prior.maximum(objectness).where(objectness > NO_OBJECT, NO_OBJECT)
-        places = promise.topk(min(self.shortlist, objectness.shape[0])).indices
-        listed = {key: F.embedding(places, photo[key]) for key in ("tokens", "layout", "boxes")}
+        listed = self.stage.list_candidates(photo, texts, self.shortlist)
+        places = listed["places"]
+        listed |= {key: F.embedding(places, photo[key]) for key in ("tokens", "layout", "boxes")}
         if self.evidence:
             listed["tokens"] = listed["tokens"] + self.evidence(photo, texts, places)
-        return {
-            **listed,
-            "places": places,
-            "prior": prior.gather(1, places),
-            "evidence": self.stage.evidence(photo, texts, places),
-        }
+        return listed
 
     def score(self, photo: Features, texts: Features) -> Tensor:
         listed = self.list_candidates(photo, texts)
@@ -217,6 +217,17 @@ class Reranker(Grounder):
             {key: torch.cat([own[key], pooled[key][rows]]) for key in own}
             for own, rows in zip(texts, negatives, strict=True)
         ]
+        losses = self._ranking_losses(photos, asked, samples)
+        if self.generator:
+            made = self.generator(photos, samples, self.stage.has_every_object)
+            further = self._ranking_losses(photos, self.encode_expressions(made), made)
+            del further["loss_calibration"]  # Scores are fitted to what people wrote.
+            losses["loss_generated"] = torch.stack(list(further.values())).sum()
+        return self._finding_losses(photos, texts, samples) | losses
+
+    def _ranking_losses(
+        self, photos: list[Features], asked: list[Features], samples: Sequence[DetDataSample]
+    ) -> Features:
         lists = list(map(self.list_candidates, photos, asked))
         truth = concatenate(
             [compare_with_targets(x["boxes"], y) for x, y in zip(lists, samples, strict=True)]
@@ -245,7 +256,6 @@ class Reranker(Grounder):
             scores = scores.where(best == torch.arange(scores.shape[1]).to(best), -torch.inf)
         surprise = set_calibration_loss(scores, listed["boxes"], truth["hits"], self.calibration)
         return {
-            **self._finding_losses(photos, texts, samples),
             **{name: (loss * ~aside).sum() for name, loss in losses.items()},
             "loss_calibration": (surprise * ((aside | self.all_calibrate) & truth["is_own"])).sum(),
         }

@@ -127,6 +127,8 @@ class RerankHead(nn.Module):
             small data set is memorised by. `word_dropout` hides words, but not their evidence.
         refines: Also correct the boxes and judge them, which a frozen stage cannot learn to do.
         counts: Count rivals before the last layer, for data with many ordinals.
+        weighs_prior: Let each text say how far the stage's own ranking counts. It counts in full
+            at first, so the head has only to learn what to add to it.
     """
 
     def __init__(
@@ -142,6 +144,7 @@ class RerankHead(nn.Module):
         word_dropout: float = 0.0,
         refines: bool = False,
         counts: bool = False,
+        weighs_prior: bool = False,
     ) -> None:
         super().__init__()
         self.channels = channels
@@ -163,6 +166,7 @@ class RerankHead(nn.Module):
             nn.Sequential(nn.LayerNorm(channels), _silent(channels, 5)) if refines else None
         )
         self.count = CountRivals(channels, heads) if counts else None
+        self.weigh_prior = _silent(channels, 1) if weighs_prior else None
 
     def encode_photo(self, photo: Features, window: Tensor) -> Features:
         """The proposals' `layout` (P, 4) in fractions of the photo, and `tokens` (P, C).
@@ -209,4 +213,7 @@ class RerankHead(nn.Module):
             if self.count is not None and layer is self.layers[-1]:
                 x = x + self.count(x, texts["sentence"], lie_towards(listed["layout"]))
             x = layer(x, pairs, texts, evidence)
-        return self.judge(x)[..., 0].float() + self.trust * lead, x
+        trust = self.trust
+        if self.weigh_prior is not None:
+            trust = trust + 2 * self.weigh_prior(texts["sentence"]).float().sigmoid()
+        return self.judge(x)[..., 0].float() + trust * lead, x

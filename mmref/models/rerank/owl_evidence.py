@@ -19,10 +19,17 @@ def cell_logits(likeness: Tensor, gains: Tensor) -> Tensor:
     return (likeness + gains[:, :1]) * gains[:, 1:]
 
 
-def holdings(boxes: Tensor, cell_boxes: Tensor) -> Features:
-    """(P, M): how wholly each box `holds` each cell's box, and the same for its `parts` alone."""
-    iou, inside = overlaps(boxes[:, None], cell_boxes)
-    return {"holds": inside**4, "parts": inside**4 * (iou < 0.5)}
+def likenesses(photo: Features, texts: Features) -> Tensor:
+    """(Q, M, L) cosines, for the single tokens and then the pairs."""
+    with torch.autocast(photo["embeddings"].device.type, enabled=False):
+        return (texts["queries"].flatten(1, 2).float() @ photo["embeddings"].float().T).mT
+
+
+def _holdings(boxes: Tensor, cell_boxes: Tensor) -> tuple[Tensor, Tensor]:
+    """(Q, k, M): how much of each cell's box lies in each box; and the same for its parts alone."""
+    iou, inside = overlaps(boxes[:, :, None], cell_boxes)
+    holds = inside.square().square()
+    return holds, holds * (iou < 0.5)
 
 
 def _against_the_rest(values: Tensor) -> Tensor:
@@ -35,11 +42,11 @@ def weigh_evidence(photo: Features, texts: Features, shortlist: Tensor) -> Tenso
         with torch.autocast(device, enabled=False):
             return weigh_evidence(*cast_floats(torch.float32, (photo, texts, shortlist)))
     queries, count = texts["queries"].flatten(1, 2).mT, texts["queries"].shape[2]
-    likeness = photo["embeddings"] @ queries
+    likeness = texts["likeness"]
     logits = cell_logits(likeness, photo["gains"]).clamp(min=-12)
     focus = torch.softmax(_SHARPNESS * logits, 1)
     cells = photo["cells"][shortlist][..., None].expand(-1, -1, logits.shape[2])
-    holds, parts = photo["holds"][shortlist], photo["parts"][shortlist]
+    holds, parts = _holdings(photo["cell_boxes"][cells[..., 0]], photo["cell_boxes"])
 
     # A floor, since ONNX's optimiser would drop so small an addition.
     own, held = logits.gather(1, cells), (holds @ focus).clamp(min=1e-12)

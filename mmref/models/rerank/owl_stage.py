@@ -22,7 +22,7 @@ from mmref.models.rerank.appearance import (
     mean_inside,
 )
 from mmref.models.rerank.gt_proposals import gt_proposals
-from mmref.models.rerank.owl_evidence import VIEWS, cell_logits, holdings, weigh_evidence
+from mmref.models.rerank.owl_evidence import VIEWS, cell_logits, likenesses, weigh_evidence
 from mmref.models.rerank.owl_text import OwlTextEncoder
 from mmref.models.rerank.stage import Stage, best_distinct
 from mmref.models.text.base import EncodedText
@@ -30,7 +30,7 @@ from mmref.structures.geometry import Frame
 from mmref.utils.errors import MMRefError
 
 CLIP_MEAN, CLIP_STD = (122.771, 116.746, 104.094), (68.501, 66.632, 70.323)
-_SAME_BOX_IOU = 0.65
+SAME_BOX_IOU = 0.65
 _MOST_CELLS_A_SIDE = 45  # The cache keeps their numbers in fp16, which counts to 2,048.
 _SAME_WORD_COSINE = 0.994
 _CACHED_FIELDS = (
@@ -39,32 +39,46 @@ _CACHED_FIELDS = (
 )
 
 
-class CellTower(Tower):
-    """The costly part: (B, S, S, C) cells from pixels."""
+def _corner(by_cell: Tensor, side: int, grid: int) -> Tensor:
+    """The rows of the top left `side` by `side` cells, out of `grid` by `grid`."""
+    return by_cell.unflatten(0, (grid, grid))[:side, :side].flatten(0, 1)
 
-    def __init__(self, detector: Any) -> None:
+
+class CellTower(Tower):
+    """The costly part: (B, S, S, C) cells from pixels, which are a corner of a `grid` of cells."""
+
+    def __init__(self, detector: Any, side: int, grid: int) -> None:
         super().__init__()
         self.network, self.norm = detector.owlvit.vision_model, detector.layer_norm
+        self.side, embeddings = side, self.network.embeddings
+        size = grid * embeddings.patch_size
+        like = torch.empty(1, 1 + grid**2, embeddings.embed_dim)
+        positions = embeddings.interpolate_pos_encoding(like, size, size)[0].detach()
+        positions = torch.cat([positions[:1], _corner(positions[1:], side, grid)])
+        self.positions = nn.Buffer(positions, persistent=False)
 
     def forward(self, pixels: Tensor) -> Tensor:
-        states = self.network(pixels, interpolate_pos_encoding=True).last_hidden_state
-        states = self.network.post_layernorm(states)
-        side = pixels.shape[2] // self.network.embeddings.patch_size
-        return self.norm(states[:, 1:] * states[:, :1]).unflatten(1, (side, side))
+        network, embeddings = self.network, self.network.embeddings
+        patches = embeddings.patch_embedding(pixels).flatten(2).mT
+        states = torch.cat([embeddings.class_embedding.expand(patches.shape[0], 1, -1), patches], 1)
+        states = network.encoder(network.pre_layernorm(states + self.positions)).last_hidden_state
+        states = network.post_layernorm(states)
+        return self.norm(states[:, 1:] * states[:, :1]).unflatten(1, (self.side, self.side))
 
 
 class DetectionTower(Tower):
-    def __init__(self, detector: Any, side: int) -> None:
+    def __init__(self, detector: Any, side: int, grid: int) -> None:
         super().__init__()
         self.box_head, self.class_head = detector.box_head, detector.class_head
-        self.box_bias = nn.Buffer(detector.compute_box_bias(side, side), persistent=False)
+        bias = _corner(detector.compute_box_bias(grid, grid), side, grid)
+        self.box_bias, self.zoom = nn.Buffer(bias, persistent=False), grid / side
 
     def forward(self, cells: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Boxes in fractions of the photo, unit embeddings, and each cell's shift and scale."""
         boxes = box_convert((self.box_head(cells) + self.box_bias).sigmoid(), "cxcywh", "xyxy")
         head = self.class_head
         gains = torch.cat([head.logit_shift(cells), F.elu(head.logit_scale(cells)) + 1], -1)
-        return boxes.clamp(0, 1), F.normalize(head.dense0(cells), dim=-1), gains
+        return (self.zoom * boxes).clamp(0, 1), F.normalize(head.dense0(cells), dim=-1), gains
 
 
 @MODELS.register_module()
@@ -83,6 +97,7 @@ class OwlStage(Stage):
 
     evidence_channels = 1 + 2 * VIEWS + 4
     pixel_statistics = CLIP_MEAN, CLIP_STD
+    crops_positions = False
 
     def __init__(
         self,
@@ -102,14 +117,15 @@ class OwlStage(Stage):
                 f"OWL-ViT needs a stretched frame whose size is a multiple of {patch}, and at most "
                 f"{_MOST_CELLS_A_SIDE * patch}."
             )
-        self.cells, self.detections = (
-            CellTower(detector),
-            DetectionTower(detector, frame.size // patch),
-        )
+        self.size, self.side = frame.size, frame.size // patch
+        grid = self.side
+        if self.crops_positions:
+            grid = max(grid, detector.config.vision_config.image_size // patch)
+        self.cells = CellTower(detector, self.side, grid)
+        self.detections = DetectionTower(detector, self.side, grid)
         for tower in (self.cells, self.detections):
             tower.freeze(is_named=text_encoder.source.pretrained is not None)
         self.names = list(names or (name.replace("_", " ") for name in get_classes("coco")))
-        self.size, self.side = frame.size, frame.size // patch
         self.pool = min(pool, self.side**2)
         self.forgetting, self.uses_gt_proposals, self.cache_gigabytes = (
             forgetting,
@@ -128,13 +144,9 @@ class OwlStage(Stage):
 
     def init_weights(self) -> None:
         (encoder,) = self._text_encoder
-        for words, vectors in (
-            (self.names, self.name_embeddings),
-            (list(COLOUR_WORDS), self.colour_embeddings),
-        ):
-            rows = zip(*encoder.tokenizer.encode(words), strict=True)
-            phrases = [tuple(row[mask].tolist()) for row, mask in rows]
-            vectors.copy_(encoder.embed(phrases, vectors.device))
+        device = self.name_embeddings.device
+        self.name_embeddings.copy_(encoder.embed_texts(self.names, device))
+        self.colour_embeddings.copy_(encoder.embed_texts(list(COLOUR_WORDS), device))
 
     def image_network(self) -> list[nn.Module]:
         return [self.cells]
@@ -147,7 +159,7 @@ class OwlStage(Stage):
         """What is worth caching: some of every cell, and more of the P proposed `cells`."""
         boxes, embeddings, gains = self.detections(states.flatten(0, 1))
         by_name = cell_logits(embeddings @ self.name_embeddings.T, gains)
-        objectness, kept = best_distinct(boxes, by_name.amax(1), _SAME_BOX_IOU, self.pool)
+        objectness, kept = self._keep(boxes, by_name.amax(1))
         colours = self.colours_inside(pixels, boxes)
         return {
             "cell_boxes": boxes,
@@ -161,6 +173,10 @@ class OwlStage(Stage):
             "colours": colours[kept].flatten(1),
         }
 
+    def _keep(self, boxes: Tensor, objectness: Tensor) -> tuple[Tensor, Tensor]:
+        """The proposals' objectness and cells, best first."""
+        return best_distinct(boxes, objectness, SAME_BOX_IOU, self.pool)
+
     def _complete(self, found: Features) -> Features:
         cells, kinds, embeddings = found["cells"].long(), found["kinds"], found["embeddings"]
         if self.training:
@@ -170,7 +186,6 @@ class OwlStage(Stage):
         insides = mean_inside(embeddings.unflatten(0, (self.side, self.side)), layout)
         return {
             **found,
-            **holdings(layout, found["cell_boxes"]),
             "cells": cells,
             "kinds": kinds,
             "insides": F.normalize(insides, dim=1),
@@ -191,7 +206,8 @@ class OwlStage(Stage):
                 self.name_embeddings,
             ]
             self._cache = FeatureCache(
-                digest(weights, f"{_CACHED_FIELDS} {self.pool}"), self.cache_gigabytes
+                digest(weights, f"{_CACHED_FIELDS} {type(self).__name__} {self.pool}"),
+                self.cache_gigabytes,
             )
 
         def compute(canvas: Tensor) -> list[Tensor]:
@@ -224,11 +240,16 @@ class OwlStage(Stage):
     def prior(self, photo: Features, texts: Features) -> Tensor:
         if self.uses_gt_proposals:
             return 0 * photo["objectness"].expand(len(texts["names"]), -1)
-        likeness = photo["embeddings"][photo["cells"]] @ texts["queries"][:, 0, 0].T
-        return cell_logits(likeness, photo["gains"][photo["cells"]]).T
+        likeness = photo["embeddings"] @ texts["queries"][:, 0, 0].T
+        return cell_logits(likeness, photo["gains"])[photo["cells"]].T
 
     def evidence(self, photo: Features, texts: Features, shortlist: Tensor) -> Tensor:
         by_name = (photo["kinds"][shortlist] @ texts["names"].mT)[..., None]
         if self.uses_gt_proposals:
             return F.pad(by_name, (0, self.evidence_channels - 1))
         return torch.cat([by_name, weigh_evidence(photo, texts, shortlist)], -1)
+
+    def list_candidates(self, photo: Features, texts: Features, count: int) -> Features:
+        if not self.uses_gt_proposals:  # The shortlist and the evidence both need it.
+            texts = texts | {"likeness": likenesses(photo, texts)}
+        return super().list_candidates(photo, texts, count)

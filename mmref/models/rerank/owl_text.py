@@ -13,6 +13,7 @@ from torch import Tensor
 from mmref.checkpoint import hub
 from mmref.models.layers.pretrained import from_folder
 from mmref.models.layers.tower import Tower
+from mmref.models.rerank.generation.nouns import NOUNS, plural
 from mmref.models.rerank.owl_source import PARTS, OwlSource
 from mmref.models.text.base import EncodedText, TextEncoder
 from mmref.structures.records import Record
@@ -61,18 +62,24 @@ class OwlTextEncoder(TextEncoder):
         pretrained, revision: The model on the Hub, or a local folder.
         architecture: Arguments of `OwlViTConfig`, for when nothing is pretrained.
         vocabulary: Stands in for the tokeniser then; learned from the data.
+        known_words: If given, typing errors are read as these. The data's words are added.
         phrases: False reads single tokens only, for training on boxes alone.
     """
 
     # A trained head fits only the towers that it was trained on.
-    learned_fields = ("vocabulary", "pretrained", "revision", "architecture")
+    learned_fields = ("vocabulary", "known_words", "pretrained", "revision", "architecture")
 
     @staticmethod
     def learn(config: dict, records: Sequence[Record]) -> dict:
-        if name := config.get("pretrained"):
-            return {"revision": hub.pinned_revision(name, config.get("revision"), *PARTS)}
-        texts = (text for record in records for text in record.texts)
-        return {"vocabulary": extend_vocabulary(config.get("vocabulary", ()), texts, 1)}
+        texts = [text for record in records for text in record.texts]
+        if not (name := config.get("pretrained")):
+            return {"vocabulary": extend_vocabulary(config.get("vocabulary", ()), texts, 1)}
+        learned: dict = {"revision": hub.pinned_revision(name, config.get("revision"), *PARTS)}
+        if "known_words" in config:
+            # In a large set, the rarest words are typing errors themselves.
+            known = extend_vocabulary(config["known_words"], texts, 1 + len(texts) // 5000)
+            learned["known_words"] = extend_vocabulary(known, [*NOUNS, *map(plural, NOUNS)], 1)
+        return learned
 
     def __init__(
         self,
@@ -81,6 +88,7 @@ class OwlTextEncoder(TextEncoder):
         architecture: dict | None = None,
         vocabulary: Sequence[str] = (),
         phrases: bool = True,
+        known_words: Sequence[str] = (),
     ) -> None:
         from transformers import CLIPTokenizer
 
@@ -93,7 +101,7 @@ class OwlTextEncoder(TextEncoder):
             clip = from_folder(CLIPTokenizer, self.source.folder())
             self.start, self.end = clip.bos_token_id, clip.eos_token_id
             unmarked = json.loads(clip.backend_tokenizer.to_str()) | {"post_processor": None}
-            self.tokenizer = Subwords(json.dumps(unmarked), 0, _MAX_TOKENS, latin_only=True)
+            self.tokenizer = Subwords(json.dumps(unmarked), 0, _MAX_TOKENS, True, known_words)
         self.tower = TextTower(detector)
         self.tower.freeze(is_named=pretrained is not None)
         self.longest = detector.config.text_config.max_position_embeddings - 2
@@ -169,6 +177,11 @@ class OwlTextEncoder(TextEncoder):
             phrases += [(), sentence, *singles, *padding, *pairs, *padding]
         vectors = self.embed(phrases, tokens.device).unflatten(0, (len(tokens), -1))
         return _parted(vectors, tokens.shape[1])
+
+    def embed_texts(self, texts: Sequence[str], device: torch.device) -> Tensor:
+        """(n, C): each text as one query."""
+        rows = zip(*self.tokenizer.encode(texts), strict=True)
+        return self.embed([tuple(row[mask].tolist()) for row, mask in rows], device)
 
     @torch.no_grad()
     def embed(self, phrases: Sequence[Phrase], device: torch.device) -> Tensor:

@@ -57,6 +57,19 @@ class Stage(BaseModule, ABC):
         """(Q, k, T, channels): how well each token fits each listed candidate, if known."""
         return photo["boxes"].new_zeros(*shortlist.shape, texts["mask"].shape[1], 1)
 
+    def shortlist(self, photo: Features, texts: Features, prior: Tensor, count: int) -> Tensor:
+        """(Q, k): the best by prior or objectness, so what a text mentions in passing is there."""
+        objectness = photo["objectness"]
+        promise = prior.maximum(objectness).where(objectness > NO_OBJECT, NO_OBJECT)
+        return promise.topk(min(count, objectness.shape[0])).indices
+
+    def list_candidates(self, photo: Features, texts: Features, count: int) -> Features:
+        """Each text's shortlist: `places` (Q, k) among the proposals, `prior` and `evidence`."""
+        prior = self.prior(photo, texts)
+        places = self.shortlist(photo, texts, prior, count)
+        evidence = self.evidence(photo, texts, places)
+        return {"places": places, "prior": prior.gather(1, places), "evidence": evidence}
+
     def encode_samples(
         self,
         canvases: Sequence[Tensor],

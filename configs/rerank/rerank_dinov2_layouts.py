@@ -1,6 +1,6 @@
-# Teaches the real-time model its words from annotated boxes alone. It reads no photo.
-# Its model is only a start for rerank_realtime_refcoco (--init).
-_base_ = ["./rerank_realtime_refcoco.py", "../_base_/layouts.py"]
+# Teaches the DINOv2 model its words from annotated boxes alone. It reads no photo.
+# Its model is only a start for rerank_dinov2_refcoco (--init).
+_base_ = ["./rerank_dinov2_refcoco.py", "../_base_/layouts.py"]
 
 _base_.merge(_base_.pop("layouts"))
 model = dict(
