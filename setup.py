@@ -46,6 +46,7 @@ setup(
         "numpy>=2",
         "pillow>=11.3",
         "pillow-heif>=1.1",
+        "av>=19.2",
         "pyarrow>=18",
         "scipy>=1.14",
         "rich>=13.9",
