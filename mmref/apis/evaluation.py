@@ -21,7 +21,8 @@ from mmengine.registry import DefaultScope
 from torch.utils.data import Subset
 from tqdm import tqdm
 
-from mmref.apis.predictor import EncodedPhoto, Predictor, batches
+from mmref.apis.inputs import batches
+from mmref.apis.predictor import EncodedPhoto, Predictor
 from mmref.config.data_sets import complete_loaders, data_sets
 from mmref.config.overrides import registered
 from mmref.datasets.dataset import ExpressionDataset, records_of

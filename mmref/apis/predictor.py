@@ -3,12 +3,14 @@
 import itertools
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from numbers import Integral, Real
-from typing import Any, NamedTuple, NoReturn
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from mmref.apis.encoded import EncodedPhoto, EncodedTexts, Fitted, Photos, Texts
+from mmref.apis.inputs import are_at_hand, batches, numbered_photos
 from mmref.apis.segmentation import MaskSource, read_boxes
 from mmref.deploy.backend import Backend, MaskBackend, Regions
 from mmref.structures.answers import (
@@ -24,49 +26,15 @@ from mmref.utils.errors import MMRefError
 from mmref.utils.photos import PhotoLike, read_photo
 from mmref.utils.words import split_words
 
+if TYPE_CHECKING:
+    from mmref.apis.tracking.tracker import Tracker
+
+KEY_FRAME_GAP = 6
 MAX_EXPRESSIONS = 10_000
 MAX_TOP_K = 1000
 _TEXTS_AT_ONCE = 128  # Each costs a score for every candidate, so memory is bounded by this.
 _PHOTOS_AT_ONCE = 8
 _SHORTLIST_PER_OBJECT = 8  # Some of the best candidates are the same object again.
-
-
-class _Encoded:
-    def __reduce__(self) -> NoReturn:
-        raise MMRefError("What a model encoded stays in its process. Send the photo or the texts.")
-
-
-@dataclass(frozen=True, repr=False)
-class EncodedPhoto(_Encoded):
-    features: Any
-    placement: Placement
-    backend: Backend
-    mask_source: MaskSource | None = None
-
-    @property
-    def nbytes(self) -> int:
-        """The memory that it holds, which grows once, when it first gives a mask."""
-        features = sum(value.nbytes for value in self.features.values())
-        return features + (self.mask_source.nbytes if self.mask_source else 0)
-
-
-@dataclass(frozen=True, repr=False)
-class EncodedTexts(_Encoded):
-    texts: list[str]
-    unknown_words: list[list[str]]
-    blocks: list[Any]
-    backend: Backend
-    unanswerable: frozenset[str] = frozenset()  # The texts with no known word, which get no box.
-
-
-Texts = str | Iterable[str] | EncodedTexts
-Photos = PhotoLike | EncodedPhoto | Iterable[PhotoLike | EncodedPhoto]
-
-
-class Fitted(NamedTuple):
-    canvas: np.ndarray
-    placement: Placement
-    mask_source: MaskSource | None = None
 
 
 class Predictor:
@@ -131,9 +99,9 @@ class Predictor:
             unknown = tuple(texts.unknown_words[row])
             others = tuple(sure[1:] if has_box or top_k == 1 else sure)
             answers.append(Answer(text, box, score, others, unknown, objects))
-        return self._with_masks(photo, answers) if masks else answers
+        return self.with_masks(photo, answers) if masks else answers
 
-    def _with_masks(self, photo: EncodedPhoto, answers: list[Answer]) -> list[Answer]:
+    def with_masks(self, photo: PhotoLike | EncodedPhoto, answers: list[Answer]) -> list[Answer]:
         boxes = [found.box for answer in answers for found in answer.objects]
         masks = {found.box: found.cropped_mask for found in self.segment(photo, boxes)}
         return [
@@ -163,15 +131,56 @@ class Predictor:
     ) -> Iterator[list[Answer]]:
         """The same texts on each photo in turn. Photos are read as answers are taken.
 
+        `photos` may also be a folder, a video, a camera or a stream, as for `track`.
         A photo that cannot be read raises in its own turn, after the answers before it.
         """
         check_choice(top_k, min_score)
-        texts = self.encode_texts(texts)
+        texts, size = self.encode_texts(texts), _PHOTOS_AT_ONCE if are_at_hand(photos) else 1
         return (
             self.ground(photo, texts, top_k, min_score, find_all=find_all, masks=masks)
-            for batch in batches(self._fit_each(photos, masks), _PHOTOS_AT_ONCE)
+            for batch in batches(self._fit_each(photos, masks), size)
             for photo in self._encode_the_rest(batch)
         )
+
+    def track(
+        self,
+        frames: Photos,
+        texts: Texts,
+        min_score: float | None = None,
+        *,
+        find_all: bool = False,
+        masks: bool = False,
+        every: int = KEY_FRAME_GAP,
+    ) -> Iterator[list[Answer]]:
+        """For each frame, the objects that each text first meant. They are left out while hidden.
+
+        Args:
+            frames: A video's path, a folder of frames or any iterable of photos; or else
+                "camera:0" or a stream's address, of which only the newest frame is taken.
+            find_all: Follow every match, and those that come later too.
+            every: The model runs on one frame in this many, and sooner when in doubt.
+        """
+        tracker = self.tracker(texts, min_score, find_all=find_all, masks=masks, every=every)
+        return (tracker.update(photo, number) for number, photo in numbered_photos(frames))
+
+    def tracker(
+        self,
+        texts: Texts,
+        min_score: float | None = None,
+        *,
+        find_all: bool = False,
+        masks: bool = False,
+        every: int = KEY_FRAME_GAP,
+    ) -> "Tracker":
+        """As `track`, for a program that hands over each frame itself, to `update`."""
+        check_choice(1, min_score)
+        if not (isinstance(every, Integral) and every >= 1):
+            raise MMRefError(f"every must be a whole number of at least 1, not {every!r}.")
+        try:
+            from mmref.apis.tracking.tracker import Tracker
+        except ModuleNotFoundError as error:
+            raise MMRefError("Tracking needs: pip install scipy opencv-python-headless") from error
+        return Tracker(self, self.encode_texts(texts), min_score, find_all, masks, every)
 
     def encode(
         self,
@@ -199,7 +208,7 @@ class Predictor:
     def _fit_each(self, photos: Photos, masks: bool) -> Iterator[Fitted | EncodedPhoto]:
         if masks:
             _ = self.masker  # If it does not load, that is no photo's fault.
-        for position, photo in enumerate(_each(photos)):
+        for position, photo in numbered_photos(photos):
             try:
                 fitted = (
                     self.encode(photo)
@@ -331,27 +340,3 @@ def no_known_word(text: str) -> MMRefError:
         f"The model knows none of the words in {text!r}. Use words like those it was trained on, "
         "or fine-tune it on yours."
     )
-
-
-def _each(photos: Any) -> Iterable:
-    """One photo stands for a list of one, though a path, bytes and an array can be iterated."""
-    is_one_array = isinstance(photos, np.ndarray) and photos.ndim in (0, 2, 3)
-    is_one = is_one_array or isinstance(photos, str | bytes) or not isinstance(photos, Iterable)
-    return [photos] if is_one else photos
-
-
-def batches(items: Iterable, size: int) -> Iterator[list]:
-    """Lists of up to `size` items, taken as needed. A failure comes after the items before it."""
-    batch: list = []
-    try:
-        for item in items:
-            batch.append(item)
-            if len(batch) == size:
-                yield batch
-                batch = []
-    except Exception:
-        if batch:
-            yield batch
-        raise
-    if batch:
-        yield batch

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from mmref.utils.errors import MMRefError
+from mmref.utils.live import check_live, is_live, without_secrets
 from mmref.utils.media import VIDEO_SUFFIXES
 from mmref.utils.photo_formats import IMAGE_SUFFIXES
 
@@ -46,6 +47,16 @@ def split_arguments(arguments: Sequence[str]) -> tuple[list[Path], list[str]]:
     for text in filter(_exists, texts):
         print(f"mmref: note: {text!r} is read as a text; its path is ./{text}", file=sys.stderr)
     return list(map(Path, paths)), texts
+
+
+def live_argument(arguments: Sequence[str]) -> str | None:
+    """The camera or stream, if there is one. It is then the only source, and texts follow it."""
+    live = next(filter(is_live, arguments), None)
+    if live:
+        check_live(live)
+        if any(is_live(argument) or _is_path(argument) for argument in arguments[1:]):
+            raise MMRefError(f"Give {without_secrets(live)} first, and only texts after it.")
+    return live
 
 
 def _is_numbered_name(argument: str) -> bool:

@@ -56,27 +56,35 @@ class LabelOutput:
             )
 
     def write(self, photos: Iterable[Labelled | None], texts: Sequence[str]) -> int:
-        """Write all the photos or nothing. Gives how many were None, which are left out."""
+        """Gives how many were None, which are left out. A run that stops keeps what it has done."""
         written = left_out = 0
+        stop: BaseException | None = None
+        last = None
 
         def readable() -> Iterator[Labelled]:
-            nonlocal written, left_out
-            for photo in photos:
-                if photo is None:
-                    left_out += 1
-                else:
-                    written += 1
-                    yield photo
+            nonlocal written, left_out, stop, last
+            try:
+                for photo in photos:
+                    if photo is None:
+                        left_out += 1
+                    else:
+                        written, last = written + 1, photo.file
+                        yield photo
+            except (KeyboardInterrupt, Exception) as error:
+                stop = error
 
         folder = self.path.resolve().parent
         labels = LabelSet(readable(), categories_of(texts), self.has_masks, folder, self.root)
         with staged(self.path) as draft:
             _WRITERS[self.format](draft, labels)
             if not written:
-                raise MMRefError("No photo could be read, so no labels are written.")
+                raise stop or MMRefError("No photo could be read, so no labels are written.")
             self._check_is_free()  # The run may have taken hours.
         summary = f"Wrote the labels of {written:,} photo{'s' * (written != 1)} to {self.path}"
         print(summary + (f", and left out {left_out:,}" if left_out else ""), file=sys.stderr)
+        if stop:
+            print(f"The run stopped early: no photo after {last} is labelled.", file=sys.stderr)
+            raise stop
         return left_out
 
 

@@ -3,18 +3,24 @@
 import os
 import sys
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from PIL import Image
-
 from mmref.cli.outputs import has_file_suffix
 from mmref.utils.errors import MMRefError
 from mmref.utils.files import protect_inputs
-from mmref.utils.media import estimate_frames, frames_of, is_video, photos_in
+from mmref.utils.live import live_frames
+from mmref.utils.media import (
+    VideoFrame,
+    estimate_frames,
+    frames_of,
+    in_frame_order,
+    is_video,
+    photos_in,
+)
 from mmref.utils.photos import PhotoLike, read_photo
 from mmref.visualization.drawing import check_picture_name, is_drawn_by_us
 
@@ -25,34 +31,79 @@ class Item(NamedTuple):
     heading: dict  # Which photo or frame this is. Empty when there is only one.
     file: Path
     picture: Path | None  # Where its answers are drawn.
+    seconds: float | None = None  # A frame's time in its video.
+
+    @property
+    def clip(self) -> Path:
+        """What it is a frame of: a video, or a folder."""
+        return self.file if "frame" in self.heading else self.file.parent
+
+
+def _frame_item(frame: VideoFrame, video: Path, folder: Path | None, heading: dict) -> Item:
+    picture = folder and folder / f"{frame.number:06}.jpg"
+    return Item(heading | {"frame": frame.number}, video, picture, frame.seconds)
+
+
+def _is_folder(name: str) -> bool:
+    return Path(name).is_dir() or name.endswith(("/", os.sep))
+
+
+def _video_or_folder(name: str | None) -> tuple[Path | None, Path | None]:
+    """Which of the two `--out` names, for many photos."""
+    if not name:
+        return None, None
+    out = Path(name)
+    if out.suffix.lower() == ".mp4" and not _is_folder(name):
+        return out, None
+    if not out.is_dir() and (out.exists() or (not _is_folder(name) and has_file_suffix(out))):
+        raise _needs_folder(name)
+    return None, out
+
+
+def _needs_folder(name: object) -> MMRefError:
+    return MMRefError(
+        f"--out {name} names a file, but here it takes a folder for the pictures, such as "
+        "answers/. An .mp4 is for one video, camera or stream, or for frames with --track; for "
+        "labels, use --labels FILE."
+    )
+
+
+class LiveSource:
+    """A camera or a stream. Nothing is read ahead, so each answer is about the newest frame."""
+
+    def __init__(self, name: str, out: str | None, others: Sequence[Path]) -> None:
+        self._name = name
+        self.video, self._folder = _video_or_folder(out)
+        protect_inputs([out], others)
+
+    def estimate_count(self) -> int:
+        return 0
+
+    def read(self, prepare: Callable[[PhotoLike], Any]) -> Generator[tuple[Item, Any], None, None]:
+        for frame in live_frames(self._name):
+            yield _frame_item(frame, Path(), self._folder, {}), prepare(frame.pixels)
 
 
 class PhotoSources:
     """Photos, folders and videos. Making this checks them and `out`, so it needs no model."""
 
-    def __init__(self, paths: Sequence[Path], out: str | None, others: Sequence[Path]) -> None:
+    def __init__(
+        self, paths: Sequence[Path], out: str | None, others: Sequence[Path], as_frames: bool
+    ) -> None:
         """`others` are further inputs, which no picture may replace either."""
         self.paths, self.out = paths, Path(out) if out else None
         self.is_one_photo = len(paths) == 1 and not (paths[0].is_dir() or is_video(paths[0]))
         protect_inputs([self.out], [*paths, *others])
-        self.is_out_folder = self._check_out(out) if out else False
-        self.files = self._list_files()
-        protect_inputs(self._pictures(), [*self.files, *others])
+        self.video = self._folder = None
+        if out and self.is_one_photo and not _is_folder(out):
+            check_picture_name(Path(out))
+        else:
+            self.video, self._folder = _video_or_folder(out)
+        if self.video and not (as_frames or (len(paths) == 1 and is_video(paths[0]))):
+            raise _needs_folder(out)
+        self.files = in_frame_order(self._list_files()) if as_frames else self._list_files()
+        protect_inputs([self.video, *self._pictures()], [*self.files, *others])
         self._only = read_photo(paths[0]) if self.is_one_photo else None
-
-    def _check_out(self, name: str) -> bool:
-        """Whether it names a folder."""
-        out = Path(name)
-        is_folder = out.is_dir() or name.endswith(("/", os.sep))
-        if self.is_one_photo and not is_folder:
-            check_picture_name(out)
-            return False
-        if not out.is_dir() and (out.exists() or (not is_folder and has_file_suffix(out))):
-            raise MMRefError(
-                f"--out {name} names a file, but here it takes a folder for the pictures, such as "
-                "answers/. It writes no video; for labels, use --labels FILE."
-            )
-        return True
 
     def _list_files(self) -> list[Path]:
         files: list[Path] = []
@@ -89,23 +140,25 @@ class PhotoSources:
             return str(self.paths[0])
         return os.path.commonpath([Path(x).parent for x in map(os.path.abspath, self.paths)])
 
-    def _picture(self, file: Path, frame: int | None = None) -> Path | None:
-        if not (self.out and self.is_out_folder):
-            return self.out
-        name = os.path.relpath(file, self.root)
-        return self.out / (f"{name}.jpg" if frame is None else f"{name}/{frame:06}.jpg")
+    def _place(self, file: Path) -> Path | None:
+        """A video's folder of pictures, or a photo's picture without its suffix."""
+        return self._folder and self._folder / os.path.relpath(file, self.root)
+
+    def _picture(self, file: Path) -> Path | None:
+        place = self._place(file)
+        return Path(f"{place}.jpg") if place else None if self.video else self.out
 
     def _pictures(self) -> Iterator[Path | None]:
         for file in self.files:
-            if is_video(file) and (first := self._picture(file, 0)):
-                yield from first.parent.glob("[0-9]" * 6 + "*.jpg")
+            if is_video(file) and (folder := self._place(file)):
+                yield from folder.glob("[0-9]" * 6 + "*.jpg")
             else:
                 yield self._picture(file)
 
     def estimate_count(self) -> int:
         return sum(estimate_frames(file) if is_video(file) else 1 for file in self.files)
 
-    def read(self, prepare: Callable[[Image.Image], Any]) -> Iterator[tuple[Item, Any]]:
+    def read(self, prepare: Callable[[PhotoLike], Any]) -> Generator[tuple[Item, Any], None, None]:
         """Each photo as `prepare` leaves it. Threads work on the next few in the meantime.
 
         One damaged file does not cost the rest: its error takes the photo's place.
@@ -115,7 +168,7 @@ class PhotoSources:
             if isinstance(source, MMRefError):
                 return item, source
             try:
-                return item, prepare(read_photo(source))
+                return item, prepare(source)
             except MMRefError as error:
                 return item, MMRefError(str(error))  # Without its frames, which hold pixels.
 
@@ -140,7 +193,7 @@ class PhotoSources:
         heading, count = {"video": str(video)} if len(self.paths) > 1 else {}, 0
         try:
             for frame in frames_of(video):
-                yield Item(heading | {"frame": count}, video, self._picture(video, count)), frame
+                yield _frame_item(frame, video, self._place(video), heading), frame.pixels
                 count += 1
         except MMRefError as error:
             yield Item(heading | {"frame": count}, video, None), error

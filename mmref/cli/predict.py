@@ -1,19 +1,21 @@
-"""Find what each TEXT refers to in photos, folders of photos, or videos."""
+"""Find what each TEXT refers to in photos, folders of photos, videos, cameras or streams."""
 
 import argparse
 import json
 import sys
-from collections.abc import Generator
-from contextlib import closing, redirect_stdout
+from collections.abc import Callable, Generator
+from contextlib import ExitStack, closing, redirect_stdout
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from mmref.cli import options
+from mmref.cli.interrupts import deferred_interrupts
 from mmref.utils.errors import MMRefError
 
 if TYPE_CHECKING:
-    from mmref.apis.predictor import EncodedTexts, Predictor
-    from mmref.cli.photo_sources import PhotoSources
+    from mmref.apis.encoded import EncodedTexts
+    from mmref.apis.predictor import Predictor
+    from mmref.cli.photo_sources import LiveSource, PhotoSources
     from mmref.datasets.writers.labelled import Labelled
     from mmref.structures.answers import Answer, Box
 
@@ -22,14 +24,17 @@ _LEAST_TO_LABEL = 0.3
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [options] PHOTO [PHOTO ...] TEXT [TEXT ...]"
-    parser.add_argument("photo", metavar="PHOTO", help="a photo, a folder or a video")
+    parser.add_argument(
+        "photo", metavar="PHOTO", help="a photo, a folder, a video, camera:0 or a stream's address"
+    )
     parser.add_argument("texts", nargs="+", metavar="TEXT", help='such as "the left cup"')
     options.add_model_option(parser)
     parser.add_argument("--json", action="store_true", help="print JSON (JSON Lines for many)")
     parser.add_argument(
         "--out",
         metavar="PICTURE",
-        help="draw the answers, and why; for several photos or a video, a folder of pictures",
+        help="draw the answers, and why; for several photos, a folder of pictures; for a video, "
+        "that or an .mp4",
     )
     parser.add_argument(
         "--top-k", type=options.positive_int, metavar="N", help="give the N best distinct objects"
@@ -44,6 +49,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--all", action="store_true", help='give every match, even for a singular such as "bottle"'
     )
     parser.add_argument("--masks", action="store_true", help="give each object's mask")
+    parser.add_argument(
+        "--track", action="store_true", help="follow the objects that each text first meant"
+    )
+    parser.add_argument(
+        "--every",
+        type=options.positive_int,
+        metavar="N",
+        help="with --track, run the model on one frame in N, and sooner when in doubt",
+    )
     parser.add_argument(
         "--labels",
         metavar="OUT",
@@ -96,18 +110,27 @@ def _if_there(answer: "Answer") -> "Answer":
 
 
 def _answer_each(
-    args: argparse.Namespace, model: "Predictor", texts: "EncodedTexts", sources: "PhotoSources"
+    args: argparse.Namespace,
+    model: "Predictor",
+    texts: "EncodedTexts",
+    sources: "PhotoSources | LiveSource",
+    check_interrupt: Callable[[], None],
 ) -> Generator["Labelled | None", None, None]:
     """Print and draw each photo's answers, and give them. An unreadable photo gives None."""
+    from mmref.cli.answerers import EachAlone, Following
     from mmref.cli.progress import progress
     from mmref.datasets.writers.labelled import Labelled
-    from mmref.visualization.drawing import draw_answers, save_picture
+    from mmref.utils.photos import read_photo
+    from mmref.visualization.drawing import draw_answers, draw_frame, save_picture
+    from mmref.visualization.video import VideoWriter
 
-    if args.masks:
-        _ = model.masker  # If it does not load, that is no photo's fault.
-    photos = sources.read(lambda image: (image, model.fit(image, args.masks)))
-    with progress(photos, sources.estimate_count, "photo", args.json or not args.labels) as steps:
-        for item, read in steps:
+    answerer = (Following if args.track else EachAlone)(args, model, texts)
+    with ExitStack() as stack:
+        video = sources.video and stack.enter_context(closing(VideoWriter(sources.video)))
+        photos = stack.enter_context(closing(sources.read(answerer.prepare)))
+        bar = progress(photos, sources.estimate_count, "photo", args.json or not args.labels)
+        for item, read in stack.enter_context(bar):
+            check_interrupt()
             if isinstance(read, MMRefError):
                 print(f"mmref: error: {read}", file=sys.stderr)
                 if args.json:
@@ -115,39 +138,54 @@ def _answer_each(
                     print(json.dumps(line), flush=True)
                 yield None
                 continue
-            image, fitted = read
-            (photo,) = model.encode_fitted([fitted])
-            answers = model.ground(
-                photo, texts, args.top_k or 1, args.min_score, find_all=args.all, masks=args.masks
-            )
+            photo, size, answers, reasons = answerer.answer(item, read)
             if args.labels and args.min_score is None and not model.backend.finds_sets:
                 answers = list(map(_if_there, answers))
             if item.picture:
-                save_picture(
-                    draw_answers(image, answers, model.explain(photo, texts)), item.picture
-                )
+                save_picture(draw_answers(read_photo(photo), answers, reasons), item.picture)
             _print(args, item.heading, answers)
-            yield Labelled(item.file, image.size, answers)
+            if video:
+                video.write(draw_frame(read_photo(photo), answers), item.seconds)
+            yield Labelled(item.file, size, answers)
+
+
+def _check_options(args: argparse.Namespace, live: str | None) -> None:
+    from mmref.apis.predictor import check_choice
+
+    check_choice(args.top_k or 1, args.min_score)
+    if args.format and not args.labels:
+        raise MMRefError("--format is that of the labels. Say where they go with --labels OUT.")
+    if args.labels and live:
+        raise MMRefError("Labels are for photos. Take a live frame's answers from --json.")
+    if args.every and not args.track:
+        raise MMRefError("--every is for tracking. Add --track, or leave it out.")
+    if args.top_k and args.track:
+        raise MMRefError(
+            "--track has no runners-up. In place of --top-k, --all follows every match."
+        )
 
 
 def run(args: argparse.Namespace) -> int:
     from mmref.apis.loading import load
-    from mmref.apis.predictor import check_choice, no_known_word
+    from mmref.apis.predictor import no_known_word
     from mmref.checkpoint.description import locate, model_files
-    from mmref.cli.arguments import split_arguments
+    from mmref.cli.arguments import live_argument, split_arguments
     from mmref.cli.label_output import LabelOutput
-    from mmref.cli.photo_sources import PhotoSources
+    from mmref.cli.photo_sources import LiveSource, PhotoSources
     from mmref.utils.words import split_words
 
     # Mistakes in the input are told before the wait for a model.
-    paths, sentences = split_arguments([args.photo, *args.texts])
+    live = live_argument([args.photo, *args.texts])
+    paths, sentences = ([], args.texts) if live else split_arguments([args.photo, *args.texts])
     for sentence in sentences:
         split_words(sentence)
-    check_choice(args.top_k or 1, args.min_score)
-    if args.format and not args.labels:
-        raise MMRefError("--format is that of the labels. Say where they go with --labels OUT.")
-    sources = PhotoSources(paths, args.out, model_files(locate(args.model)))
-    labels = LabelOutput(args.labels, args.format, args.masks, sources) if args.labels else None
+    _check_options(args, live)
+    weights, labels = model_files(locate(args.model)), None
+    if live:
+        sources: LiveSource | PhotoSources = LiveSource(live, args.out, weights)
+    else:
+        sources = PhotoSources(paths, args.out, weights, args.track)
+        labels = LabelOutput(args.labels, args.format, args.masks, sources) if args.labels else None
 
     with redirect_stdout(sys.stderr):
         options.import_plugins(args.plugin)
@@ -157,6 +195,12 @@ def run(args: argparse.Namespace) -> int:
         if labels:  # They would say that it is in none of the photos.
             raise no_known_word(sentence)
         print(f"mmref: error: {no_known_word(sentence)}", file=sys.stderr)
-    with closing(_answer_each(args, model, texts, sources)) as photos:
+    if args.masks:
+        _ = model.masker  # If it does not load, that is no photo's fault.
+    with (
+        deferred_interrupts() as check_interrupt,
+        closing(_answer_each(args, model, texts, sources, check_interrupt)) as photos,
+    ):
         failures = labels.write(photos, sentences) if labels else sum(x is None for x in photos)
+        check_interrupt()
     return int(bool(failures or texts.unanswerable))

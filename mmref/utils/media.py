@@ -1,10 +1,11 @@
 """The photos of a folder and the frames of a video."""
 
 import os
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,6 +16,12 @@ from mmref.utils.video_containers import is_cut_short
 
 VIDEO_SUFFIXES = {".avi", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".ogv", ".webm", ".wmv"}
 _READS_PAST_A_FAILURE = 1000
+
+
+class VideoFrame(NamedTuple):
+    number: int
+    seconds: float  # When it is shown.
+    pixels: np.ndarray  # RGB, turned as a player shows it.
 
 
 def is_video(path: Path) -> bool:
@@ -46,16 +53,26 @@ def photos_in(folder: Path, leave_out: Callable[[Path], None] = lambda path: Non
     return photos
 
 
+def in_frame_order(photos: Iterable[Path]) -> list[Path]:
+    """Folder by folder, with 9.jpg before 10.jpg."""
+
+    def key(path: Path) -> tuple:
+        return path.parent, re.sub(r"\d+", lambda digits: digits[0].zfill(20), path.name)
+
+    return sorted(photos, key=key)
+
+
 @contextmanager
-def _capturing(video: Path) -> Iterator[tuple[Any, Any]]:
-    """OpenCV, and its reader of `video`."""
+def capturing(video: Path | int) -> Iterator[tuple[Any, Any]]:
+    """OpenCV, and its reader of a file, or of the camera with that number."""
     os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")  # Our own message names the fault.
     os.environ.setdefault("OPENCV_LOG_LEVEL", "ERROR")
     try:
         cv2 = import_opencv()
     except ImportError as error:
         raise MMRefError("Videos need OpenCV: pip install opencv-python-headless") from error
-    capture = cv2.VideoCapture(str(video.resolve()), cv2.CAP_FFMPEG)
+    source = [video] if isinstance(video, int) else [str(video.resolve()), cv2.CAP_FFMPEG]
+    capture = cv2.VideoCapture(*source)
     try:
         yield cv2, capture
     finally:
@@ -64,16 +81,17 @@ def _capturing(video: Path) -> Iterator[tuple[Any, Any]]:
 
 def estimate_frames(video: Path) -> int:
     """What the header suggests, or 0. It serves for a progress bar only."""
-    with _capturing(video) as (cv2, capture):
+    with capturing(video) as (cv2, capture):
         return max(0, int(capture.get(cv2.CAP_PROP_FRAME_COUNT)))
 
 
-def frames_of(video: Path) -> Iterator[np.ndarray]:
-    """RGB frames, turned as a player shows them. Damage raises after the frames before it."""
-    with _capturing(video) as (cv2, capture):
+def frames_of(video: Path) -> Iterator[VideoFrame]:
+    """Damage raises after the frames before it."""
+    with capturing(video) as (cv2, capture):
         count = 0
         while (frame := capture.read()[1]) is not None:
-            yield cv2.cvtColor(frame, cv2.COLOR_BGR2RGB)
+            seconds = capture.get(cv2.CAP_PROP_POS_MSEC) / 1000
+            yield VideoFrame(count, seconds, cv2.cvtColor(frame, cv2.COLOR_BGR2RGB))
             count += 1
         # OpenCV reports a damaged frame just as it does the end.
         goes_on = any(capture.grab() for _ in range(_READS_PAST_A_FAILURE))

@@ -106,6 +106,23 @@ def draw_answers(
     return tile(panels)
 
 
+def draw_frame(frame: Image.Image, answers: Sequence[Answer]) -> Image.Image:
+    """All the answers on one copy of a video's frame, each text in a colour of its own."""
+    size = max(_FONT_SIZE, min(frame.size) // 36)
+    masks = [found.cropped_mask for x in answers for found in x.objects if found.cropped_mask]
+    picture, width = draw_masks(frame, masks, 1), size // 6
+    pen = ImageDraw.Draw(picture)
+    for answer, colour in zip(answers, itertools.cycle(_MASK_COLOURS)):
+        text = " ".join(answer.text.split())
+        for box in filter(None, [found.box for found in answer.objects] or [answer.box]):
+            pen.rectangle(box, outline=colour, width=width)
+            length = font(size).getlength(text) + 2 * width
+            x, y = max(0, min(box[0], frame.width - length)), max(0, box[1] - 1.25 * size)
+            pen.rectangle((x, y, x + length, y + 1.25 * size), colour)
+            pen.text((x + width, y), text, _INK, font(size))
+    return picture
+
+
 def _heat_view(photo: Image.Image, heat: np.ndarray, box: np.ndarray) -> Image.Image:
     left, top, right, bottom = box.round().astype(int).tolist()
     levels = Image.new("F", photo.size)

@@ -1,9 +1,11 @@
 """`mmref predict --labels`, as other people's readers and mmref's own open it."""
 
 import csv
+import itertools
 import json
 import os
 import shutil
+import signal
 import weakref
 from pathlib import Path
 
@@ -14,6 +16,7 @@ from PIL import ExifTags, Image
 from pycocotools import mask as coco_mask
 from pycocotools.coco import COCO
 
+from mmref import MMRefError
 from mmref.datasets.writers.outlines import outline
 from mmref.structures.masks import CroppedMask
 from tests.apis.test_media import write_video
@@ -174,17 +177,24 @@ def test_an_unreadable_photo_is_reported_and_the_rest_are_written(predict):
 
 
 @pytest.mark.parametrize("out", OUTS)
-def test_an_interrupted_run_leaves_nothing(predict, stand_in, out):
-    before, match, turns = contents(), stand_in.backend.match, iter([False, False, True])
+@pytest.mark.parametrize("stop", [KeyboardInterrupt, MMRefError("It diverged."), signal.SIGINT])
+def test_a_run_that_stops_keeps_the_labels_so_far(predict, stand_in, out, stop):
+    match, turns = stand_in.backend.match, itertools.count(1)
 
     def interrupted(*arguments):
-        if next(turns):
-            raise KeyboardInterrupt
+        turn = next(turns)
+        if stop is signal.SIGINT and turn == 2:  # That photo is still finished.
+            signal.raise_signal(stop)
+        elif turn == 3:
+            raise stop
         return match(*arguments)
 
     stand_in.backend.match = interrupted
-    assert predict("photos", "red", "--labels", out).status == 130
-    assert contents() == before
+    outcome = predict("photos", "red", "--labels", out)
+    assert outcome.status == (1 if isinstance(stop, MMRefError) else 130)
+    assert f"no photo after photos/{NAMES[1]}" in outcome.err
+    labelled = list(Path("out/labels").iterdir()) if out == "out" else checked(Path(out))[1]
+    assert len(labelled) == 2
 
 
 def test_a_file_that_appears_during_the_run_is_kept(predict, stand_in):

@@ -139,7 +139,7 @@ def test_no_picture_replaces_an_input(predict, trained, scene):
 @pytest.mark.parametrize("out", ["out.mp4", "labels.json", "labels.CSV", "sheet.png"])
 def test_a_files_name_is_refused_for_a_folder_of_pictures_before_the_model_loads(run, out):
     write_video("clip.avi", "MJPG", 2)
-    for sources in (["cup"], ["clip.avi"], ["0.png", "1.png"]):
+    for sources in (["cup"], ["clip.avi"] * (1 + (out == "out.mp4")), ["0.png", "1.png"]):
         outcome = run("predict", *sources, TEXT, "--out", out, "--model", "absent")
         assert "takes a folder" in outcome.refusal()
     assert not Path(out).exists()
