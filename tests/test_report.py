@@ -50,9 +50,13 @@ def test_the_page_groups_answers_and_keeps_text_as_text(scene, tmp_path):
         {**base, "text": "leftmost cup", "iou": 0.7, "share_of_photo": 0.3},
         {**base, "text": "bright cup", "iou": 0.5, "share_of_photo": 0.3},
     ]
-    write_report(rows, {"<i>a</i>": rows[:1], "b": rows[1:]}, tmp_path / "report.html")
+    write_report(
+        rows, {"<i>a</i>": rows[:1], "b": rows[1:]}, tmp_path / "report.html", model="<i>m"
+    )
     page = Page((tmp_path / "report.html").read_text())
     assert not page.tags & {"script", "i", "iframe"}
+    about = ["Model", "<i>m", "Data", f"<i>a</i>, b: 3 expressions on 1 photo in {tmp_path.name}"]
+    assert page.texts[page.texts.index("Model") :][:4] == about
     assert hostile in page.texts
     assert f"score 0.90, IoU 0.00, {photo.name}" in page.texts
     assert [link[:5] for link in page.links] == ["data:"]

@@ -85,6 +85,7 @@ class PredictionsFile:
             report_file=report_file,
             left_out=sorted(left_out),
             as_sets=min_score is not None,
+            model=f"The answers in {self.file.name}",
         )
         figures.setdefault("unusable_expressions", 0)
         return figures | {

@@ -9,6 +9,7 @@ from contextlib import redirect_stdout, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from mmref.checkpoint.description import READY_MADE
 from mmref.cli import options
 from mmref.cli.figures_table import format_table
 from mmref.cli.outputs import check_outputs, model_files
@@ -110,6 +111,7 @@ def _configure(args: argparse.Namespace, description: dict) -> "Config":
     for _, metric in nested_dicts(config.test_evaluator):
         if metric.get("type") == "GroundingMetric":
             metric.update({key: path for key, path in files.items() if path})
+            metric["model_name"] = args.checkpoint or args.model or args.config or READY_MADE
     _check_outputs(args, config)
     return config
 

@@ -25,6 +25,7 @@ class GroundingMetric(BaseMetric):
     Args:
         out_file: Where to write the row of every expression, as JSON Lines.
         report_file: Where to write the error report, as HTML.
+        model_name: What that report calls the model.
     """
 
     default_prefix = ""
@@ -38,11 +39,13 @@ class GroundingMetric(BaseMetric):
         thresholds: Sequence[float] = THRESHOLDS,
         out_file: str | None = None,
         report_file: str | None = None,
+        model_name: str = "",
     ) -> None:
         # Despite its name, this gathers through the process group, on a CPU too. The other way
         # passes pickles through the current folder, which several machines may not share.
         super().__init__(collect_device="gpu")
         self.thresholds, self.out_file, self.report_file = thresholds, out_file, report_file
+        self.model_name = model_name
 
     def process(self, data_batch: Any, data_samples: Sequence[dict]) -> None:
         # One result a photo: MMEngine cuts the gathered list to the data set's length.
@@ -53,7 +56,13 @@ class GroundingMetric(BaseMetric):
     def compute_metrics(self, results: list) -> dict:
         rows = [row for _, photo in sorted(results, key=itemgetter(0)) for row in photo]
         figures = report_figures(
-            rows, self.thresholds, self.out_file, self.report_file, self.left_out, self.as_sets
+            rows,
+            self.thresholds,
+            self.out_file,
+            self.report_file,
+            self.left_out,
+            self.as_sets,
+            self.model_name,
         )
         if PRECISION in figures:
             figures[PLOTTED_PRECISION] = figures[PRECISION]

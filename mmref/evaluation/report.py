@@ -21,7 +21,7 @@ from mmref.visualization.drawing import answer_marks, draw_boxes, resized
 
 MISSES_SHOWN = 24
 _SHOWN_OF_A_KIND = 8
-_PICTURE_SIDE = 400
+_PICTURE_SIDE = 640
 
 _WORD_KINDS = {
     "Order: second, last, ...": r"first|second|third|fourth|fifth|last|\d+(st|nd|rd|th)",
@@ -34,10 +34,13 @@ _NO_POSITION = "No position word"
 
 _STYLE = """
 body { font: 15px/1.45 system-ui, sans-serif; color: #222; max-width: 66rem; margin: 2rem auto;
-  padding: 0 1rem }
+  padding: 0 1rem; overflow-wrap: break-word }
+dl { display: grid; grid-template-columns: auto minmax(0, 1fr); gap: 0 1rem }
+dt { font-weight: 600 }
+dd { margin: 0 }
 table { border-collapse: collapse; width: 100% }
 th, td { padding: .25rem .5rem; text-align: right; border-bottom: 1px solid #ddd }
-tr > :first-child { text-align: left; width: 30% }
+tr > :first-child { text-align: left; width: 30%; overflow-wrap: anywhere }
 tr > :last-child { width: 25% }
 .misses { display: grid; grid-template-columns: repeat(auto-fill, minmax(15rem, 1fr)); gap: 1rem }
 figure { margin: 0; overflow-wrap: anywhere }
@@ -46,6 +49,18 @@ img { width: 100%; height: 13rem; object-fit: contain; background: #f3f3f3; disp
 .truth { color: #00803f }
 .answer { color: #d81b60 }
 small { color: #666 }
+label { display: block; height: 13rem; cursor: zoom-in }
+input { position: absolute; opacity: 0 }
+input:focus-visible + img { outline: 2px solid #1a66cc }
+input:checked + img { position: fixed; inset: 0; z-index: 1; height: 100%; background: #111e;
+  cursor: zoom-out }
+@media (max-width: 36rem) {
+  body { margin-top: 1rem; padding: 0 .5rem; font-size: 14px }
+  th, td { padding-inline: .2rem }
+  th { font-size: 12px }
+  .bar { display: none }
+  tr > :first-child { width: 40% }
+}
 """
 
 # A way to group answers: the groups' names in order, and the number of an answer's group.
@@ -87,7 +102,8 @@ _GROUPINGS: dict[str, Grouping] = {
 
 def _table(title: str, groups: dict[str, list[dict]], as_sets: bool) -> str:
     lines = [
-        f"<h2>{escape(title)}</h2><table><tr><th><th>Expressions<th>Precision<th>95% interval<th>"
+        f"<h2>{escape(title)}</h2><table><tr><th><th>Expressions<th>Precision<th>95% interval"
+        "<th class=bar>"
     ]
     for name, rows in groups.items():
         if rows:
@@ -101,7 +117,7 @@ def _table(title: str, groups: dict[str, list[dict]], as_sets: bool) -> str:
             )
             lines.append(
                 f"<tr><td>{escape(name)}<td>{len(rows):,}<td>{precision:.1f}%"
-                f"<td>{low:.1f} to {high:.1f}<td>{bar}"
+                f"<td>{low:.1f} to {high:.1f}<td class=bar>{bar}"
             )
     return "\n".join([*lines, "</table>"])
 
@@ -120,7 +136,8 @@ def _figure(row: dict, as_sets: bool) -> str:
     draw_boxes(resized(photo, scale), marks, scale).save(file, "JPEG", quality=85)
     source = f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
     return (
-        f'<figure><img src="{source}" alt="The photo, with the true boxes and the answer">'
+        '<figure><label><input type="checkbox" aria-label="Enlarge">'
+        f'<img src="{source}" alt="The photo, with the true boxes and the answer"></label>'
         f"<figcaption>{escape(row['text'])}<br><small>"
         f"{escape(', '.join([*facts, Path(row['image']).name]))}</small></figcaption></figure>"
     )
@@ -154,9 +171,25 @@ def _kinds_of_miss(rows: list[dict]) -> tuple[str, str]:
 
 
 def write_report(
-    rows: list[dict], parts: dict[str, list[dict]], path: StrPath, as_sets: bool = False
+    rows: list[dict],
+    parts: dict[str, list[dict]],
+    path: StrPath,
+    as_sets: bool = False,
+    model: str = "",
 ) -> None:
-    """`as_sets` judges each answer by all its objects, and not by its best guess."""
+    """Write the page.
+
+    Args:
+        as_sets: Judge each answer by all its objects, and not by its best guess.
+        model: The name of what gave the answers, if it is known.
+    """
+    photos = {Path(row["image"]) for row in rows}
+    folders = sorted({photo.parent.name for photo in photos})
+    data = f"{', '.join(parts)}: {len(rows):,} expression{'s' * (len(rows) > 1)}"
+    data += f" on {len(photos):,} photo{'s' * (len(photos) > 1)}"
+    data += f" in {', '.join(folders[:3])}{', ...' * (len(folders) > 3)}"
+    about = {"Model": model, "Data": data} if model else {"Data": data}
+    facts = "".join(f"<dt>{escape(name)}<dd>{escape(value)}" for name, value in about.items())
     tables = [_table("Overall", {"All": rows, **(parts if len(parts) > 1 else {})}, as_sets)]
     if as_sets:
         rule = f"its boxes match the true ones one to one, each at a GIoU of at least {MATCH_GIOU}"
@@ -174,13 +207,14 @@ def write_report(
         tables.append(_table(title, groups, as_sets))
     page = f"""<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
-<title>mmref error report</title><style>{_STYLE}</style>
+<title>{escape(" · ".join(about.values()))}</title><style>{_STYLE}</style>
 <h1>Where the model goes wrong</h1>
+<dl>{facts}</dl>
 <p>An answer is right if {rule}. Intervals come from a bootstrap over photos.</p>
 {"".join(tables)}
 <h2>The worst misses</h2>
 <p>Sure and wrong, one a photo: <b class="truth">the truth</b> and
-<b class="answer">the answer</b>.</p>
+<b class="answer">the answer</b>. Click a picture to enlarge it.</p>
 {pictures}</html>
 """
     with staged(path) as draft:

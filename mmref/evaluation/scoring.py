@@ -74,6 +74,7 @@ def report_figures(
     report_file: StrPath | None = None,
     left_out: Sequence[str] = (),
     as_sets: bool = False,
+    model: str = "",
 ) -> dict:
     """The pooled figures, with each set and split under "parts". It writes the files asked for.
 
@@ -81,6 +82,7 @@ def report_figures(
         left_out: The model's training photos among the data. The first line of `out_file` names
             them, so that scoring that file does not count them as misses.
         as_sets: Give the figures for sets even if every expression has one target.
+        model: Its name, for the report.
     """
     if out_file:
         first = {**rows[0], "training_photos_left_out": left_out} if left_out else rows[0]
@@ -92,7 +94,7 @@ def report_figures(
     for row in rows:
         parts.setdefault(f"{row['set']}/{row['split']}".strip("/"), []).append(row)
     if report_file:
-        write_report(rows, parts, report_file, as_sets)
+        write_report(rows, parts, report_file, as_sets, model)
     if len(parts) > 1:
         summary["parts"] = {name: summarise(x, thresholds, as_sets) for name, x in parts.items()}
     return summary
