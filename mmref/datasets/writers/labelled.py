@@ -2,12 +2,14 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
 from mmref.structures.answers import Answer, Found
 from mmref.utils.words import split_words
+
+_LEAST_TO_LABEL = 0.3
 
 
 class Labelled(NamedTuple):
@@ -53,3 +55,17 @@ def categories_of(texts: Sequence[str]) -> dict[str, int]:
     for place, text in enumerate(texts):
         places.setdefault(tuple(split_words(text)), place)
     return {" ".join(texts[place].split()): place for place in places.values()}
+
+
+def if_there(answer: Answer) -> Answer:
+    """A model of single targets has a guess in every photo, and rivals share its confidence."""
+    is_there = sum(found.score for found in answer.objects) >= _LEAST_TO_LABEL
+    return answer if is_there else replace(answer, box=None, objects=())
+
+
+def doubt_about(answer: Answer) -> float:
+    """The largest chance that one of its objects is wrong, or that a guess it left out is right."""
+    meant = {found.box for found in answer.objects}
+    left_out = [score for box, score in answer.others if box not in meant]
+    chances = [1 - found.score for found in answer.objects] or [answer.score]
+    return round(min(max(0.0, *chances, *left_out), 1.0), 2)

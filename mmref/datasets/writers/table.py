@@ -10,11 +10,11 @@ from typing import IO, Any
 
 from mmref.datasets.readers.raw import CORNERS
 from mmref.datasets.readers.table import guarded
-from mmref.datasets.writers.labelled import Labelled, LabelSet
+from mmref.datasets.writers.labelled import Labelled, LabelSet, doubt_about
 from mmref.structures.answers import Box
 from mmref.utils.errors import MMRefError
 
-_COLUMNS = ("image", "text", *CORNERS, "targets", "category", "score")
+_COLUMNS = ("image", "text", *CORNERS, "targets", "category", "score", "doubt")
 
 
 def write_table(path: Path, labels: LabelSet) -> None:
@@ -39,12 +39,12 @@ def _rows(labels: LabelSet, photo: Labelled) -> Iterator[tuple]:
     # In a table, rows with one box are one object, which has one category.
     categories: dict[Box, str] = {}
     for text, place in labels.categories.items():
-        objects = photo.answers[place].objects
+        objects, doubt = photo.answers[place].objects, doubt_about(photo.answers[place])
         if not objects:
-            yield image, text, None, None, None, None, 0, None, None, None
+            yield image, text, None, None, None, None, 0, None, None, doubt, None
         for found in objects:
             category = categories.setdefault(found.box, text)
-            yield image, text, *found.box, len(objects), category, found.score, found.rle
+            yield image, text, *found.box, len(objects), category, found.score, doubt, found.rle
 
 
 def write_rows(
@@ -59,7 +59,7 @@ def write_rows(
     Args:
         scratch: The folder in which the rows wait until it is known whether all are ASCII.
     """
-    safe_rows = ([_safe(*pair) for pair in zip(columns, row, strict=True)] for row in rows)
+    safe_rows = ([safe_cell(*pair) for pair in zip(columns, row, strict=True)] for row in rows)
     if suffix == ".jsonl":
         for row in safe_rows:
             file.write(json.dumps(dict(zip(columns, row, strict=True))).encode() + b"\n")
@@ -76,7 +76,8 @@ def write_rows(
         file.writelines(line.encode() for line in table)
 
 
-def _safe(column: str, cell: Any) -> Any:
+def safe_cell(column: str, cell: Any) -> Any:
+    """As a cell that no spreadsheet runs, and that mmref reads back as `cell`."""
     if column == "image":
         return cell if cell[0].isalnum() or cell[0] in "._" else f"./{cell}"
     return guarded(cell) if isinstance(cell, str) else cell
