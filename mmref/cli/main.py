@@ -26,6 +26,7 @@ COMMANDS = (
     "benchmark",
     "configs",
     "serve",
+    "label",
 )
 _FULL_DISK = (errno.ENOSPC, errno.EDQUOT)
 

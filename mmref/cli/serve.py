@@ -4,12 +4,17 @@ import argparse
 import signal
 import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from mmref.checkpoint.description import READY_MADE
 from mmref.cli import options
 from mmref.serve.limits import MB, Limits
 
-_PACKAGES = ("fastapi", "fastapi-offline", "uvicorn", "python-multipart", "cachetools")
+if TYPE_CHECKING:
+    from mmref.serve.label_store import LabelStore
+    from mmref.serve.schemas import Sentences
+
+PACKAGES = ("fastapi", "fastapi-offline", "uvicorn", "python-multipart", "cachetools", "filelock")
 
 
 def _port(text: str) -> int:
@@ -50,8 +55,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_runtime_options(parser)
 
 
-def run(args: argparse.Namespace) -> None:
-    options.require_packages("Serving", *_PACKAGES)
+def serve(
+    args: argparse.Namespace, store: "LabelStore | None" = None, first: "Sentences | None" = None
+) -> None:
+    """With a `store`, the page labels its folder, and the `first` sentences are run over it."""
     from mmref.apis.loading import load
     from mmref.serve.listener import Listener
     from mmref.serve.server import Server
@@ -61,10 +68,18 @@ def run(args: argparse.Namespace) -> None:
         model = load(args.model, device=args.device, exact=args.exact, threads=args.threads)
         name = Path(args.model).resolve().name if args.model else READY_MADE
         limits = Limits(queue=args.queue, upload_bytes=args.max_upload * MB)
-        server = Server(model, name, listener, limits, args.allow_host)
+        server = Server(model, name, listener, limits, args.allow_host, store)
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: server.stop())
+        if first and server.prelabelling:
+            server.prelabelling.start(first)
         if not listener.is_loopback:
             print("mmref: warning: Anyone who can reach this port can use it.", file=sys.stderr)
-        print(f"Serving {name} at {listener.url} (Ctrl-C stops)", file=sys.stderr, flush=True)
+        job = f"Labelling {store.folder.root} with" if store else "Serving"
+        print(f"{job} {name} at {listener.url} (Ctrl-C stops)", file=sys.stderr, flush=True)
         server.run()
+
+
+def run(args: argparse.Namespace) -> None:
+    options.require_packages("Serving", *PACKAGES)
+    serve(args)

@@ -1,10 +1,8 @@
 """The routes."""
 
-import asyncio
 import mimetypes
 import tempfile
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
 from functools import partial
 from pathlib import Path
 from typing import IO, Any
@@ -18,17 +16,27 @@ from starlette.requests import ClientDisconnect
 
 from mmref import __version__, sample
 from mmref.serve import schemas
-from mmref.serve.corrections import write_corrections
+from mmref.serve.corrections import read_table, write_corrections
 from mmref.serve.fields import read_fields
 from mmref.serve.intake import Intake
-from mmref.serve.limits import MAX_ZIPPED_PHOTOS, MB, STOPPING, BusyError, Limits
+from mmref.serve.label_routes import folder_key, label_routes
+from mmref.serve.label_store import StaleError
+from mmref.serve.limits import MAX_ZIPPED_PHOTOS, MB, BusyError, Limits
+from mmref.serve.prelabelling import Prelabelling
+from mmref.serve.replies import job_reply
 from mmref.serve.service import Service, UnknownPhotoError
 from mmref.serve.worker import Worker
 from mmref.utils.errors import MMRefError
 
 PAGE = Path(__file__).parent / "page"
 _QUICK_EXPRESSIONS = 4
-_STATUSES = {MMRefError: 422, UnknownPhotoError: 404, BusyError: 503, ClientDisconnect: 400}
+_STATUSES = {
+    MMRefError: 422,
+    UnknownPhotoError: 404,
+    StaleError: 409,
+    BusyError: 503,
+    ClientDisconnect: 400,
+}
 _REFUSALS: dict[int | str, dict[str, Any]] = {
     "4XX": {"model": schemas.Refusal, "description": "The request cannot be used as it is."},
     503: {"model": schemas.Refusal, "description": "Busy. Try again after `Retry-After` seconds."},
@@ -49,7 +57,10 @@ _CORRECTIONS_FORM = {
 mimetypes.add_type("text/javascript", ".js")  # Windows may call it plain text.
 
 
-def build_app(service: Service, worker: Worker, name: str, limits: Limits) -> FastAPI:
+def build_app(
+    service: Service, worker: Worker, name: str, limits: Limits, prelabelling: Prelabelling | None
+) -> FastAPI:
+    """With `prelabelling`, the page works on its folder."""
     app = FastAPIOffline(
         title="mmref",
         summary="Find the object that a sentence refers to.",
@@ -73,14 +84,14 @@ def build_app(service: Service, worker: Worker, name: str, limits: Limits) -> Fa
             question = schemas.validated(schemas.Question, await read_fields(bounded))
             is_slow = question.photo or question.masks or len(question.text) > _QUICK_EXPRESSIONS
             answer = partial(service.ground, question)
-            return await _reply(request, worker.submit(answer, is_quick=not is_slow))
+            return await job_reply(request, worker.submit(answer, is_quick=not is_slow))
 
     @app.post("/photos", **_documented(schemas.PhotoUpload.model_json_schema(), schemas.KeptPhoto))
     async def keep_photo(request: Request) -> Response:
         """Encode a photo once, to ask about by its id. `/ground` gives 404 once it is forgotten."""
         with uploads.admit(request) as bounded:
             upload = schemas.validated(schemas.PhotoUpload, await read_fields(bounded))
-            return await _reply(request, worker.submit(partial(service.keep, upload)))
+            return await job_reply(request, worker.submit(partial(service.keep, upload)))
 
     @app.post("/corrections", response_class=_Zip, **_documented(_CORRECTIONS_FORM))
     async def zip_corrections(request: Request) -> Response:
@@ -95,6 +106,25 @@ def build_app(service: Service, worker: Worker, name: str, limits: Limits) -> Fa
                     raise
         disposition = {"Content-Disposition": 'attachment; filename="corrections.zip"'}
         return _Zip(_chunks(file), headers=disposition)
+
+    @app.post("/outlines", include_in_schema=False)
+    async def outlines(request: Request) -> Response:
+        with uploads.admit(request) as bounded:
+            asked = schemas.validated(schemas.Boxes, await read_fields(bounded))
+            return await job_reply(request, worker.submit(partial(service.outline, asked)))
+
+    @app.post("/table", include_in_schema=False)
+    async def table(request: Request, name: str) -> Response:
+        with uploads.admit(request) as bounded:
+            sent = schemas.SentFile(name, await bounded.body())
+            return JSONResponse(await run_in_threadpool(read_table, sent))
+
+    @app.get("/folder", include_in_schema=False)
+    async def folder() -> dict | None:
+        if prelabelling is None:
+            return None
+        own_name = prelabelling.store.folder.root.name.encode(errors="replace").decode()
+        return {"key": folder_key(prelabelling.store), "name": own_name}
 
     @app.get("/health")
     async def health() -> schemas.Health:
@@ -115,6 +145,8 @@ def build_app(service: Service, worker: Worker, name: str, limits: Limits) -> Fa
     async def sample_photo(name: str) -> Response:
         return FileResponse(sample(name))
 
+    if prelabelling:
+        app.include_router(label_routes(prelabelling, service, worker, uploads))
     app.mount("/page", StaticFiles(directory=PAGE))
     return app
 
@@ -127,22 +159,6 @@ def _chunks(file: IO[bytes]) -> Iterator[bytes]:
     with file:
         file.seek(0)
         yield from iter(partial(file.read, MB), b"")
-
-
-async def _reply(request: Request, job: Future) -> Response:
-    """The job's result. A client that leaves gives up its place in the queue."""
-    result, leaving = asyncio.wrap_future(job), asyncio.ensure_future(request.receive())
-    try:
-        await asyncio.wait([result, leaving], return_when=asyncio.FIRST_COMPLETED)
-        if not result.done():
-            raise ClientDisconnect
-        return JSONResponse(result.result())
-    except asyncio.CancelledError:  # The server's grace for stopping is over.
-        raise BusyError(STOPPING) from None
-    finally:
-        result.cancel()
-        leaving.cancel()
-        del job, result  # With a refusal they form a cycle, which would keep the upload in memory.
 
 
 def _refusing(status: int) -> Callable:

@@ -1,24 +1,27 @@
-"""Corrected boxes as a zip of their photos and a plain table."""
+"""Corrected boxes as a zip of their photos and a plain table, and such a table read back."""
 
 import hashlib
 import io
 import re
+import tempfile
 from collections.abc import Sequence
-from pathlib import PureWindowsPath
+from dataclasses import asdict
+from pathlib import Path, PureWindowsPath
 from typing import IO
 from zipfile import ZipFile
 
 from PIL import Image
 from starlette.datastructures import FormData, UploadFile
 
-from mmref.datasets.readers.raw import CORNERS
 from mmref.datasets.validation import clip_box
-from mmref.datasets.writers.table import write_rows
+from mmref.datasets.writers.editing import EditableTable, Label, Target
 from mmref.serve.fields import as_text, parse_json
+from mmref.serve.label_checks import checked
 from mmref.serve.schemas import HOW_TO_UPLOAD, Correction, SentFile, validated
 from mmref.utils.errors import MMRefError
 from mmref.utils.photo_formats import PHOTO_SUFFIXES
 from mmref.utils.photos import photo_size
+from mmref.utils.words import split_words
 
 TABLE = "corrections.csv"
 
@@ -39,12 +42,40 @@ def write_corrections(form: FormData, max_bytes: int, target: IO[bytes]) -> None
             if index >= len(parts) or isinstance(part := parts[index], str):
                 raise MMRefError(f"Photo {index}, counting from 0, is missing. {HOW_TO_UPLOAD}.")
             stored[index] = _store(_read(part, max_bytes), archive)
-        rows = []
-        for correction in corrections:
-            path, size = stored[correction.photo]
-            rows.append((path, correction.text, *clip_box(correction.box, size)))
-        write_rows(table := io.BytesIO(), ["image", "text", *CORNERS], rows)
-        archive.writestr(TABLE, table.getvalue())
+        labels: dict[tuple[str, tuple[int, int]], list[Label]] = {}
+        for number, entry in enumerate(corrections, 1):
+            path, size = photo = stored[entry.photo]
+            given = [Target(entry.box)] if entry.box else entry.objects or ()
+            try:
+                objects = tuple(Target(clip_box(x.box, size), x.mask) for x in given)
+            except MMRefError as error:
+                raise MMRefError(f"{entry.text[:50]!r} in {path}: {error}") from None
+            labels.setdefault(photo, []).append(Label(f"c{number}", entry.text, objects))
+        photos = {path: checked(own, size) for (path, size), own in labels.items()}
+        archive.writestr(TABLE, EditableTable().put(photos))
+
+
+def read_table(sent: SentFile) -> dict:
+    """Each photo's path with its labels, and how many rows cannot be used."""
+    with tempfile.TemporaryDirectory() as scratch:
+        (file := Path(scratch, TABLE)).write_bytes(sent.content)
+        try:
+            table = EditableTable(file)
+        except MMRefError as error:
+            raise MMRefError(str(error).replace(str(file), repr(sent.name))) from None
+    usable = {photo: list(filter(_is_usable, own.values())) for photo, own in table.labels.items()}
+    left_out = sum(len(own) - len(usable[photo]) for photo, own in table.labels.items())
+    photos = [(photo, list(map(asdict, labels))) for photo, labels in usable.items()]
+    return {"photos": photos, "unusable": table.unusable + left_out}
+
+
+def _is_usable(label: Label) -> bool:
+    try:
+        for target in label.objects:
+            clip_box(target.box, None)
+        return not label.text or bool(split_words(label.text))
+    except MMRefError:
+        return False
 
 
 def _read(part: UploadFile, max_bytes: int) -> SentFile:

@@ -37,6 +37,7 @@ class Guard:
                 is_docs = scope["path"] == "/docs"
                 headers["Content-Security-Policy"] = _DOCS_POLICY if is_docs else _PAGE_POLICY
                 headers["X-Content-Type-Options"] = "nosniff"
+                headers["Cross-Origin-Resource-Policy"] = "same-origin"  # Nor show its photos.
                 headers["Cache-Control"] = "no-cache"
             await send(message)
 

@@ -19,6 +19,7 @@ from pydantic import (
 )
 from pydantic.json_schema import SkipJsonSchema
 
+from mmref.datasets.writers.editing import Label, Target
 from mmref.serve.limits import MAX_EXPRESSIONS, MAX_TOP_K
 from mmref.utils.errors import MMRefError
 from mmref.utils.words import split_words
@@ -98,13 +99,47 @@ class Question(Sent):
 
 class PhotoUpload(Sent):
     photo: PhotoFile
-    preview: bool = Field(False, description="Add `preview`.")
+    preview: bool = Field(default=False, description="Add `preview`.")
 
 
 class Correction(Sent):
     photo: int = Field(ge=0, description="Which of the photos, counting from 0.")
-    text: Expression
-    box: Box
+    text: str = Field(min_length=0)
+    box: Box | Absent = None
+    objects: tuple[Target, ...] | Absent = Field(None, description="In place of one `box`.")
+
+    @model_validator(mode="after")
+    def _has_one_answer(self) -> Self:
+        if (self.box is None) == (self.objects is None):
+            raise MMRefError("Give each correction either a `box` or a list of `objects`.")
+        return self
+
+
+class Boxes(Sent):
+    photo_id: str
+    boxes: list[Box] = Field(max_length=MAX_TOP_K)
+
+
+class Sentences(Sent):
+    text: list[Expression] = Field(min_length=1, max_length=MAX_EXPRESSIONS)
+    find_all: bool = False
+    masks: bool = False
+
+
+class PhotoNames(Sent):
+    photos: list[str]
+
+
+class PhotoLabels(Sent):
+    model_config = ConfigDict(allow_inf_nan=False, str_min_length=0)
+
+    photo: str
+    version: str = Field(description="Of the labels that these replace.")
+    labels: list[Label]
+
+
+class NewLabels(Sent):
+    photos: list[PhotoLabels]
 
 
 class Candidate(BaseModel):

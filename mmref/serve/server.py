@@ -9,8 +9,10 @@ import uvicorn
 from mmref.apis.predictor import Predictor
 from mmref.serve.app import build_app
 from mmref.serve.guard import Guard
+from mmref.serve.label_store import LabelStore
 from mmref.serve.limits import Limits
 from mmref.serve.listener import Listener
+from mmref.serve.prelabelling import Prelabelling
 from mmref.serve.service import Service
 from mmref.serve.worker import Worker
 
@@ -18,7 +20,10 @@ _GRACE_SECONDS = 5
 
 
 class Server(uvicorn.Server):
-    """Warm and listening once it is made; it answers during `run`."""
+    """Warm and listening once it is made; it answers during `run`.
+
+    With a `store`, its page labels that folder.
+    """
 
     def __init__(
         self,
@@ -27,15 +32,15 @@ class Server(uvicorn.Server):
         listener: Listener,
         limits: Limits,
         allowed_hosts: Sequence[str] = (),
+        store: LabelStore | None = None,
     ) -> None:
         self.listener, self.worker = listener, Worker(limits)
         service = Service(model, limits.kept_bytes)
-        app = Guard(
-            build_app(service, self.worker, name, limits), listener.is_loopback, allowed_hosts
-        )
+        self.prelabelling = Prelabelling(model, self.worker, store) if store else None
+        app = build_app(service, self.worker, name, limits, self.prelabelling)
         super().__init__(
             uvicorn.Config(
-                app,
+                Guard(app, listener.is_loopback, allowed_hosts),
                 ws="none",
                 lifespan="off",
                 log_level="warning",
@@ -58,6 +63,8 @@ class Server(uvicorn.Server):
                 self.worker.run()
             finally:
                 self.stop()
+                if self.prelabelling:
+                    self.prelabelling.stop()
         http.result()
 
     def stop(self) -> None:

@@ -10,11 +10,11 @@ from cachetools import LRUCache
 from PIL import Image
 
 from mmref.apis.predictor import EncodedPhoto, Predictor
-from mmref.serve.schemas import PhotoUpload, Question
+from mmref.serve.schemas import Boxes, PhotoUpload, Question
 from mmref.utils.errors import MMRefError
 from mmref.utils.photos import read_photo
 
-_PREVIEW_SIDE = 1600
+PREVIEW_SIDE = 2048
 _ENTRY_BYTES = 2**16  # Counted for each photo, so that those with no features are bounded too.
 
 
@@ -67,19 +67,28 @@ class Service:
                 row["heat_box"] = why.heat_box
         return rows
 
+    def outline(self, asked: Boxes) -> list[dict | None]:
+        photo = self._kept_photo(asked.photo_id, masks=True)
+        masks = [found.rle for found in self.model.segment(photo, asked.boxes)]
+        self._kept[asked.photo_id] = _Kept(photo, b"")
+        return masks
+
     def _photo_of(self, question: Question) -> EncodedPhoto:
         if question.photo:
             with question.photo.named_in_errors():
                 return self.model.encode(question.photo.content, masks=question.masks)
-        if not (kept := self._kept.get(question.photo_id or "")):
+        return self._kept_photo(question.photo_id or "", question.masks)
+
+    def _kept_photo(self, photo_id: str, masks: bool) -> EncodedPhoto:
+        if not (kept := self._kept.get(photo_id)):
             raise UnknownPhotoError("No photo with that id is kept now. Send it to /photos again.")
-        if question.masks and kept.file:
+        if masks and kept.file:
             return replace(kept.photo, mask_source=self.model.fit(kept.file, True).mask_source)
         return kept.photo
 
 
 def _preview(image: Image.Image) -> str:
     file = io.BytesIO()
-    image.thumbnail((_PREVIEW_SIDE, _PREVIEW_SIDE))
+    image.thumbnail((PREVIEW_SIDE, PREVIEW_SIDE))
     image.save(file, "JPEG", quality=95, subsampling=0)
     return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"

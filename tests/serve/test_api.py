@@ -163,7 +163,7 @@ def test_any_names_are_safe_and_apart_in_the_zip(client, run, tmp_path):
     archive = zipfile.ZipFile(io.BytesIO(zipped(client, photos, rows).content))
     assert len({name.lower() for name in archive.namelist()}) == len(archive.namelist()) == 9
     table = list(csv.DictReader(archive.read("corrections.csv").decode("utf-8-sig").splitlines()))
-    for row, (_, content) in zip(table, photos, strict=True):
+    for row, (_, content) in zip(sorted(table, key=lambda row: row["text"]), photos, strict=True):
         folder, name = row["image"].split("/")
         assert folder == "photos" and name.endswith(".png")
         assert name.removesuffix(".png").replace("-", "").isalnum()

@@ -1,259 +1,176 @@
-"""The page in headless Chromium. $CHROMIUM names a browser that is not found by itself."""
+"""The page of `mmref serve`, and what the editor does on both pages, in headless Chromium."""
 
 import csv
 import io
-import json
-import os
-import shutil
 import zipfile
 
 import numpy as np
 import pytest
 from PIL import ExifTags, Image
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from mmref.datasets.scenes.generator import SIDE
-from mmref.structures.geometry import box_iou
-from tests.datasets.annotation_files import mentions
-from tests.stand_in import StandIn, patches
+from mmref.evaluation.scoring import report_figures
+from mmref.utils.errors import MMRefError
+from mmref.utils.words import split_words
+from tests.serve.conftest import running
+from tests.serve.user import PHONE, User, table_of
+from tests.stand_in import GREEN, RED, StandIn, patches
+from tests.test_set_metric import scored
 
-BROWSERS = ("chromium", "chromium-browser", "google-chrome")
 MARKUP = "<img src=x onerror=alert(1)>"
 FORMULAS = ['=HYPERLINK("x"), red', "+red", "-red", "@red"]
-
-expect.set_options(timeout=30_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    name = os.environ.get("CHROMIUM") or next(filter(shutil.which, BROWSERS), None)
-    if not name:
-        pytest.skip("The page's tests need Chromium. Install it, or name it in $CHROMIUM.")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which(name) or name)
-
-
-@pytest.fixture
-def visit(browser):
-    """Opens a page, which may not throw, break its policy or turn to another server."""
-    pages, faults = [], []
-
-    def open_page(client, path="/", **options):
-        page, url = browser.new_page(**options), str(client.base_url)
-        page.on("pageerror", faults.append)
-        page.on("dialog", lambda dialog: (faults.append(dialog), dialog.dismiss()))
-        page.on("console", lambda line: "Policy" in line.text and faults.append(line.text))
-        ours = (url, "data:", "blob:")
-        page.on("request", lambda sent: sent.url.startswith(ours) or faults.append(sent.url))
-        page.goto(url + path)
-        pages.append(page)
-        return page
-
-    yield open_page
-    for page in pages:
-        page.close()
-    assert not faults
+OLD_CORRECTIONS = """async ([bytes, long]) => {
+    const request = indexedDB.open("mmref");
+    request.onupgradeneeded = () => request.result.createObjectStore("photos", { keyPath: "id" });
+    await new Promise((done) => (request.onsuccess = done));
+    const transaction = request.result.transaction("photos", "readwrite");
+    transaction.objectStore("photos").put({
+        id: "a1", name: "old.png", file: new Blob([new Uint8Array(bytes)]), width: 64, height: 48,
+        corrections: new Map([["the cup", [1, 2, 30, 40]], [long, [5, 5, 9, 9]]]),
+    });
+    await new Promise((done) => (transaction.oncomplete = done));
+}"""
 
 
 @pytest.fixture(scope="module")
-def known(scenes, scene, model):
-    """Two texts about different objects that the model has learned, with their true boxes."""
-    learned = {
-        tuple(box): text
-        for _, name, text, box in mentions(scenes)
-        if name == scene.name and box_iou(model.ground(scene, text)[0].box, box) > 0.6
-    }
-    return [(text, box) for box, text in learned.items()][:2]
+def url():
+    with running(StandIn(), kept_bytes=1) as client:  # So it forgets each photo for the next.
+        yield client.base_url
 
 
-def choose(page, *files):
-    with page.expect_file_chooser() as chooser:
-        page.locator(".choose:visible").click()
-    chooser.value.set_files([{"name": a, "mimeType": "", "buffer": b} for a, b in files])
-    settle(page)
+def test_it_opens_with_a_sample_and_sentences_to_click(visit, url):
+    user = User(visit(url))
+    expect(user.page.locator("#stage img")).to_have_js_property("naturalWidth", 600)
+    user.click("the spoon")
+    expect(user.field).to_have_value("the spoon")
+    expect(user.page.get_by_role("status")).to_contain_text("Not there")
+
+    texts = ["", "?!", "'", "\u200b", "\u3164", "é", "½ " * 64, "½ " * 65, "a" * 2000, "a" * 2001]
+    texts += [word * count for word in ("a ", "a's-", "杯", "a\u00adb ") for count in (128, 129)]
+    script = "async (all) => all.map((await import('./page/words.js')).faultOf)"
+    for text, fault in zip(texts, user.page.evaluate(script, texts), strict=True):
+        try:
+            assert split_words(text) and not fault, text
+        except MMRefError:
+            assert fault, text
 
 
-def settle(page):
-    expect(page.locator("main")).to_have_attribute("aria-busy", "false")
-
-
-def ask(page, text):
-    page.get_by_label("What should it find?").fill(text)
-    settle(page)
-
-
-def seen(page, selector="#box"):
-    """Where an element is drawn, in the scene's pixels."""
-    photo, mark = (page.locator(x).first.bounding_box() for x in ("#stage img", selector))
-    x, y = mark["x"] - photo["x"], mark["y"] - photo["y"]
-    return np.array([x, y, x + mark["width"], y + mark["height"]]) * SIDE / photo["width"]
-
-
-def on_screen(page, point):
-    photo = page.locator("#stage img").bounding_box()
-    return (np.array(point) * photo["width"] / SIDE + [photo["x"], photo["y"]]).tolist()
-
-
-def drag(page, start, end):
-    page.mouse.move(*on_screen(page, start))
-    page.mouse.down()
-    page.mouse.move(*on_screen(page, end), steps=2)
-    page.mouse.up()
-
-
-def download(page, folder):
-    with page.expect_download() as arrival:
-        page.get_by_role("button", name="Download zip").click()
-    zipfile.ZipFile(arrival.value.path()).extractall(folder)
-    return folder / "corrections.csv"
-
-
-def test_ask_correct_download_and_fine_tune(
-    visit, client, scenes, scene, known, run, trained, tmp_path
+def test_labels_outlast_a_reload_and_come_back_from_their_zip_or_table(
+    visit, url, folder, tmp_path
 ):
-    (text, truth), other = known[0], scenes.parent / "photos/train_00001.png"
-    page = visit(client)
-    choose(page, (f"{MARKUP}.png", scene.read_bytes()), (f"{MARKUP}.png", other.read_bytes()))
-    page.keyboard.type(text)
-    settle(page)
-    assert box_iou(seen(page), truth) > 0.5
-    expect(page.locator("#stage canvas")).to_be_visible()
+    (folder / "1.png").rename(folder / f"{MARKUP}.png")
+    user = User(visit(url))
+    user.drop(folder)
+    names = ["coffee.jpg", "astronaut.jpg", *(f"cups/{x}.png" for x in (MARKUP, 2, 10))]
+    for text in [f"{MARKUP} red", *FORMULAS]:
+        user.label(text, (1, 2, 30, 40))
+    user.press("PageDown")
+    for text in ("red", "blue"):
+        user.ask(text)
+        user.press("Enter")
+    user.drag((8, 8, 20, 20))
+    user.ask("word " * 129)
+    user.press("Enter")
+    expect(user.page.get_by_role("alert")).to_contain_text("129 words")
+    user.settle()
+    user.reload()
+    assert (
+        user.page.locator("#strip li").evaluate_all("all => all.map(x => x.dataset.name)") == names
+    )
+    user.sees(("red", "2 objects"), ("blue", "not there"))
+    assert user.seen() == pytest.approx([8, 8, 20, 20], abs=0.2)
+    user.press("Escape")
 
-    page.get_by_role("button", name="Draw anew").click()
-    drag(page, (60, 50), (20, 10))
-    drag(page, (40, 30), (45, 40))  # Moves it.
-    drag(page, (65, 60), (200, 70))  # Pulls a corner past the photo's edge.
-    page.locator("#box").press("ArrowUp")
-    assert seen(page) == pytest.approx([25, 19, SIDE, 69], abs=0.1)
-
-    page.locator("#photos button").nth(1).click()
-    for typed in [f"{MARKUP} red", *FORMULAS, "red mistake"]:
-        ask(page, typed)
-        for name, value in {"x1": 1, "y1": 2, "x2": 30, "y2": 40}.items():
-            page.get_by_label(name).fill(str(value))
-        page.keyboard.press("Tab")
-    page.get_by_role("button", name="Remove red mistake").click()
-    expect(page.locator("#corrections li")).to_have_count(6)
-    page.evaluate("import('./page/storage.js').then((storage) => storage.restore().then(() => 0))")
-    page.reload()
-    expect(page.locator("#corrections li")).to_have_count(6)
-    expect(page.locator("#corrections")).to_contain_text(f"{MARKUP} red1, 2, 30, 40 · {MARKUP}.png")
-    assert page.locator("img[onerror]").count() == 0
-
-    table = download(page, tmp_path)
-    checked = run("check", table, "--json")
-    assert checked.status == 0
-    assert json.loads(checked.out)["splits"]["all"]["photos"] == 2
-    assert {typed: box for _, _, typed, box in mentions(table)} == {
-        text: [25, 19, SIDE, 69],
-        **{typed: [1, 2, 30, 40] for typed in [f"{MARKUP} red", *FORMULAS]},
+    table = user.download(tmp_path / "first.zip")
+    labels = table_of(table)
+    assert {text: boxes for _, text, boxes in labels} == {
+        **{text: [[1, 2, 30, 40]] for text in [f"{MARKUP} red", *FORMULAS]},
+        "red": [list(box) for box in RED],
+        "blue": [],
     }
     cells = [cell for row in csv.reader(table.read_text().splitlines()) for cell in row]
-    assert not [cell for cell in cells if cell[0] in "=+-@"]
-    options = ["--data", table, "--init", trained, "--epochs", 1, "--work-dir", tmp_path / "tuned"]
-    assert run("train", "rccf_tiny_scenes", *options).status == 0
+    assert not [cell for cell in cells if cell.startswith(tuple("=+-@"))]
+
+    user.click("Delete red")
+    user.drop(table)  # Its photos have other names here.
+    user.sees(*((text, "1, 2, 30, 40") for text in [f"{MARKUP} red", *FORMULAS]))
+    user.press("PageDown")
+    user.sees(("blue", "not there"), ("red", "2 objects"))
+
+    with zipfile.ZipFile(tmp_path / "packed.zip", "w", zipfile.ZIP_DEFLATED) as packed:
+        for file in table.parent.glob("photos/*"):
+            packed.write(file, file.relative_to(table.parent))
+    for files in ([tmp_path / "first.zip"], [table, tmp_path / "packed.zip"]):
+        other = User(visit(url))
+        other.drop(*files)
+        again = table_of(other.download(tmp_path / f"again{len(files)}.zip"))
+        assert sorted(x[1:] for x in again) == sorted(x[1:] for x in labels)
 
 
-def test_a_late_reply_never_wins_and_a_forgotten_photo_is_sent_again(
-    visit, serve, model, scene, known
-):
-    client = serve(model, kept_bytes=1)
-    page, held = visit(client), []
-    choose(page, ("scene.png", scene.read_bytes()))
-    page.route("**/ground", lambda route: held.append(route), times=1)
-    with page.expect_request("**/ground"):
-        page.locator("#text").fill(known[0][0])
-    page.locator("#text").fill(known[1][0])
-    client.post("/photos", content=b"P5 1 1 255 x").raise_for_status()  # It takes the only place.
-    held[0].continue_()
-    settle(page)
-    assert box_iou(seen(page), known[1][1]) > 0.5
-    expect(page.get_by_role("alert")).to_be_hidden()
-
-    runner_up = model.ground(scene, known[1][0], top_k=2)[0].others[0].box
-    page.mouse.click(*on_screen(page, np.reshape(runner_up, (2, 2)).mean(0)))
-    assert seen(page) == pytest.approx(runner_up, abs=1)
-    expect(page.locator("#corrections li")).to_have_count(1)
+def test_two_tabs_keep_each_others_labels_and_those_of_the_first_release(visit, url, tmp_path):
+    patches().save(file := io.BytesIO(), "PNG")
+    page = visit(url, "/health")
+    page.evaluate(OLD_CORRECTIONS, [list(file.getvalue()), "word " * 129])
+    first, second = (User(visit(url, beside=page)) for _ in range(2))
+    first.label("from the first", (5, 5, 20, 20))
+    second.label("from the second", (25, 5, 40, 20))
+    first.settle()
+    labels = table_of(second.download(tmp_path / "both.zip"))
+    assert [x[1] for x in labels] == ["from the first", "from the second", "the cup"]
+    expect(second.page.get_by_role("alert")).to_contain_text("old.png is not in the zip")
+    expect(first.page.locator("#labels li")).to_have_count(4)
 
 
-def test_dropped_and_pasted_photos_show_as_the_model_reads_them(visit, client, scene, known):
-    upright, (text, truth) = Image.open(scene), known[0]
-    exif = Image.Exif()
+def test_dropped_and_pasted_photos_show_as_the_model_reads_them(visit, url, tmp_path):
+    upright, exif = patches().resize((128, 96), Image.Resampling.NEAREST), Image.Exif()
     exif[ExifTags.Base.Orientation] = 6
-    upright.rotate(90).save(turned := io.BytesIO(), "JPEG", quality=98, exif=exif)
-    upright.save(tiff := io.BytesIO(), "TIFF", compression="tiff_lzw")
-    page = visit(client)
+    upright.rotate(90, expand=True).save(tmp_path / "turned.jpg", quality=98, exif=exif)
+    patches().save(tiff := io.BytesIO(), "TIFF", compression="tiff_lzw")
+    user = User(visit(url))
 
-    def hand_over(kind, content):
-        page.evaluate(
-            """([kind, bytes]) => {
-                const data = new DataTransfer();
-                data.items.add(new File([new Uint8Array(bytes)], kind));
-                document.dispatchEvent(kind === "drop"
-                    ? new DragEvent(kind, { dataTransfer: data })
-                    : new ClipboardEvent(kind, { clipboardData: data }));
-            }""",
-            [kind, list(content)],
-        )
-        settle(page)
+    def difference():
+        shown = Image.open(io.BytesIO(user.page.locator("#stage").screenshot())).convert("RGB")
+        return np.abs(np.array(shown.resize(upright.size), int) - upright).mean()
 
-    for kind, file in (("drop", turned), ("paste", tiff)):
-        hand_over(kind, file.getvalue())
-        ask(page, "")
-        shown = Image.open(io.BytesIO(page.locator("#stage").screenshot())).convert("RGB")
-        assert np.abs(np.array(shown.resize(upright.size), int) - upright).mean() < 3
-        ask(page, text)
-        assert box_iou(seen(page), truth) > 0.5
-    hand_over("drop", b"no photo")
-    expect(page.get_by_role("alert")).to_contain_text("'drop' is not in a format")
-    hand_over("drop", tiff.getvalue())
-    expect(page.locator("#photos li")).to_have_count(2)
+    user.drop(tmp_path / "turned.jpg")
+    assert difference() < 8
+    user.page.evaluate(
+        """(bytes) => {
+            const clipboardData = new DataTransfer();
+            clipboardData.items.add(new File([new Uint8Array(bytes)], "pasted"));
+            document.dispatchEvent(new ClipboardEvent("paste", { clipboardData }));
+        }""",
+        list(tiff.getvalue()),
+    )
+    user.settle()
+    assert difference() < 8
+    user.ask("green")
+    assert user.seen() == pytest.approx(GREEN[0], abs=0.2)
 
-
-def test_on_a_phone_a_finger_draws_a_box_for_new_words(visit, client, scene):
-    page = visit(client, viewport={"width": 360, "height": 700}, has_touch=True, is_mobile=True)
-    choose(page, ("a" * 200 + ".png", scene.read_bytes()))
-    screen = page.context.new_cdp_session(page)
-    for kind, points in (("Start", [(10, 20)]), ("Move", [(70, 90)]), ("End", [])):
-        touches = [dict(zip("xy", on_screen(page, point), strict=True)) for point in points]
-        screen.send("Input.dispatchTouchEvent", {"type": f"touch{kind}", "touchPoints": touches})
-    ask(page, "zebra")
-    page.keyboard.press("Enter")
-    expect(page.locator("#corrections li")).to_contain_text("zebra10, 20, 70, 90")
-    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    (tmp_path / "notes.txt").write_text("no photo")
+    user.drop(tmp_path / "notes.txt")
+    expect(user.page.get_by_role("alert")).to_contain_text("'notes.txt' is not in a format")
+    expect(user.page.locator("#strip li")).to_have_count(4)
+    user.ask("red")
+    expect(user.page.get_by_role("alert")).to_be_hidden()
 
 
-def test_the_docs_answer_with_no_outside_assets(visit, client, scene):
-    page = visit(client, "/docs")
+def test_the_docs_answer_with_no_outside_assets(visit, url, folder):
+    page = visit(url, "/docs")
     page.get_by_text("/ground", exact=True).click()
     page.get_by_role("button", name="Try it out").click()
-    page.locator("input[type=file]").set_input_files(scene)
+    page.locator("input[type=file]").set_input_files(folder / "1.png")
     with page.expect_response("**/ground") as arrival:
         page.get_by_role("button", name="Execute").click()
     assert arrival.value.json()[0]["text"] == "the left cup"
 
 
-def test_an_empty_page_offers_the_sample_photos(visit, client):
-    page = visit(client)
-    page.get_by_role("button", name="A cup of coffee").click()
-    expect(page.locator("#stage img")).to_have_js_property("naturalWidth", 600)
-    ask(page, "the red shape")
-    expect(page.locator("#box")).to_be_visible()
-    expect(page.locator("#samples")).to_be_hidden()
-
-
-def test_all_objects_show_and_what_is_not_there_can_still_be_labelled(visit, serve):
-    patches().save(file := io.BytesIO(), "PNG")
-    page = visit(serve(StandIn()))
-    choose(page, ("patches.png", file.getvalue()))
-    page.get_by_label("Runners-up").uncheck()
-    ask(page, "red")
-    expect(page.get_by_role("status")).to_have_text("2 objects match.")
-    expect(page.locator("#stage .box:visible")).to_have_count(2)
-    expect(page.get_by_role("button", name="Keep this box")).to_be_disabled()
-    page.get_by_label("Runners-up").check()
-    ask(page, "blue")
-    expect(page.get_by_role("status")).to_contain_text("Not there")
-    expect(page.locator("#stage .box:visible")).to_have_count(0)
-    page.get_by_role("button", name="Take answer 1").click()
-    expect(page.locator("#corrections li")).to_contain_text("blue1, 1, 9, 9")
+def test_the_report_fits_a_phone_and_its_pictures_enlarge(browser, folder, tmp_path):
+    row = {**scored([RED[0]], [RED[1]]), "image": str(folder / "1.png"), "text": "w" * 200}
+    report_figures([row], report_file=tmp_path / "report.html", as_sets=True, model="m" * 200)
+    with browser.new_context(**PHONE) as context:
+        (page := context.new_page()).goto((tmp_path / "report.html").as_uri())
+        assert page.evaluate("document.documentElement.scrollWidth") == 360
+        for height in (640, 208):
+            page.locator("img").tap()
+            assert page.locator("img").bounding_box()["height"] == height

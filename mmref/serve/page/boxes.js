@@ -1,6 +1,7 @@
 // A box is [x1, y1, x2, y2] in the photo's pixels.
 
 const SMALLEST_SIDE = 2;
+const SAME_OBJECT_IOU = 0.85;
 
 const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
 
@@ -27,5 +28,16 @@ export function shifted(box, edges, shift, photo) {
     const size = [photo.width, photo.height];
     shift = shift.map((by, axis) => Math.round(clamp(by, -box[axis], size[axis] - box[axis + 2])));
   }
-  return tidied(box.map((at, edge) => at + (edges.includes(edge) ? shift[edge % 2] : 0)), photo);
+  return tidied(
+    box.map((at, edge) => at + (edges.includes(edge) ? shift[edge % 2] : 0)),
+    photo,
+  );
 }
+
+export function iou(a, b) {
+  const [width, height] = [0, 1].map((i) => Math.min(a[i + 2], b[i + 2]) - Math.max(a[i], b[i]));
+  const shared = Math.max(width, 0) * Math.max(height, 0);
+  return shared / (area(a) + area(b) - shared);
+}
+
+export const isSameObject = (a, b) => iou(a, b) >= SAME_OBJECT_IOU;

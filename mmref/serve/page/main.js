@@ -1,198 +1,173 @@
-// The page's state, and what the user can do to it.
+// Starts the page, and joins its controls to the editor.
 
 import * as api from "./api.js";
 import { tidied } from "./boxes.js";
+import { BrowserStore } from "./browser-store.js";
 import { $ } from "./dom.js";
+import { Editor } from "./editor.js";
+import { chosen, dropped } from "./files.js";
+import { FolderStore } from "./folder-store.js";
+import { listenToKeys } from "./keys.js";
+import { Overview } from "./overview.js";
+import { discardUnreviewed, runOrStop, startReview } from "./review.js";
 import { Stage } from "./stage.js";
-import * as storage from "./storage.js";
-import { complain, render } from "./view.js";
+import { Strip } from "./strip.js";
+import { download, take } from "./transfer.js";
+import { render, SAMPLES } from "./view.js";
 
-// A photo is {name, file, corrections: a Map from text to box}. Once the server has read it, it
-// also has an id, a width, a height and a preview.
-const state = {
-  photos: [],
-  photo: null,
-  text: "",
-  answer: null,
-  hint: "", // Why there is no answer.
-  draft: null, // A box that was drawn before its text was typed.
-  isDrawing: false,
-  isBusy: false,
-  isZipping: false,
+const [folder, health] = await Promise.all([api.call("GET", "folder"), api.call("GET", "health")]);
+const store = folder ? new FolderStore(folder) : await BrowserStore.open();
+const editor = new Editor(store, show);
+const overview = new Overview(editor);
+const stage = new Stage($("#stage"), editor);
+const strip = new Strip($("#strip"), store, goTo);
 
-  get correction() {
-    return this.draft ?? this.photo?.corrections.get(this.text);
-  },
-  get isCorrected() {
-    return Boolean(this.correction);
-  },
-  get box() {
-    return this.isDrawing ? null : (this.correction ?? this.answer?.box);
-  },
-  get hasWords() {
-    return /[\p{L}\p{N}]/u.test(this.text);
-  },
-  get canKeep() {
-    const isSeveral = this.answer?.objects.length > 1; // A correction holds one box.
-    const isNew = this.draft || !(this.isCorrected || this.isBusy || isSeveral);
-    return Boolean(this.box && this.hasWords && isNew);
-  },
-};
+document.body.className = folder ? "folder" : "browser";
+document.title = folder ? `${folder.name} · mmref` : "mmref";
+$("#model").textContent = [folder?.name, health.model, health.backend].filter(Boolean).join(" · ");
 
-const stage = new Stage($("#stage"), edit);
-const update = () => render(state, { open, edit, remove }, stage);
-const corrected = () => state.photos.filter((photo) => photo.corrections.size);
-
-/** Bring the answer up to date. One request is out at a time, and a stale reply is dropped. */
-async function refresh() {
-  if (state.isBusy) return update();
-  state.isBusy = true;
-  for (let isStale = true; isStale; ) {
-    update();
-    const { photo, text } = state;
-    let [answer, hint] = [null, ""];
-    try {
-      if (photo && !photo.id) await read(photo);
-      if (photo && photo === state.photo && state.hasWords) answer = await api.ground(photo, text);
-    } catch (error) {
-      hint = error.message;
-    }
-    isStale = photo !== state.photo || text !== state.text;
-    if (!isStale) Object.assign(state, { answer, hint });
-  }
-  state.isBusy = false;
-  update();
+function show() {
+  overview.noteOpenPhoto();
+  render(editor, overview);
+  stage.show();
+  strip.show(editor.photos, editor.photo, (name) => ({
+    count: 0,
+    ...overview.counts.get(name),
+    hasDraft: Boolean(editor.browser.get(`draft/${name}`)),
+  }));
 }
 
-async function read(photo) {
-  try {
-    const details = await api.upload(photo);
-    const twin = state.photos.find((other) => other.id === details.id);
-    if (twin) return drop(photo, twin);
-    // A copy, which still downloads after the file on the disk is moved or changed.
-    Object.assign(photo, details, { file: new Blob([await photo.file.arrayBuffer()]) });
-    update();
-  } catch (error) {
-    if (![413, 422].includes(error.status)) throw error;
-    complain(error.status === 413 ? `${photo.name}: ${error.message}` : error.message);
-    drop(photo);
-  }
+/** In a review digits pick answers, and on a phone the keyboard would cover the photo. */
+function focusText() {
+  if (editor.review) document.activeElement.blur();
+  else if (matchMedia("(pointer: fine)").matches) $("#text").focus({ preventScroll: true });
 }
 
-function drop(photo, instead) {
-  const index = state.photos.indexOf(photo);
-  state.photos.splice(index, 1);
-  if (photo === state.photo) open(instead ?? state.photos[index] ?? state.photos.at(-1) ?? null);
+function goTo(photo) {
+  editor.review = null;
+  return editor.go(photo);
+}
+
+function nextUnlabelled() {
+  const { photos, photo } = editor;
+  const place = photos.indexOf(photo) + 1;
+  const next = [...photos.slice(place), ...photos.slice(0, place)].find(
+    (x) => !overview.counts.get(x)?.count,
+  );
+  if (next !== undefined) goTo(next);
+}
+
+async function removePhoto() {
+  const { photo, photos } = editor;
+  await store.remove(photo);
+  editor.model.forget(photo);
+  editor.photos = await store.photos();
+  await editor.go(editor.photos[Math.min(photos.indexOf(photo), editor.photos.length - 1)] ?? null);
+  editor.browser.set(`draft/${photo}`, null);
 }
 
 function add(files) {
-  const photos = Array.from(files, (file) => ({ name: file.name, file, corrections: new Map() }));
-  if (!photos.length) return;
-  complain("");
-  state.photos.push(...photos);
-  open(photos[0]);
-  $("#text").focus();
-}
-
-function open(photo, text = state.text) {
-  if (text !== state.text) $("#text").value = text;
-  Object.assign(state, { photo, text, answer: null, hint: "", draft: null, isDrawing: false });
-  refresh();
-}
-
-function edit(box) {
-  const { photo, text } = state;
-  state.isDrawing = false;
-  state.draft = state.hasWords ? null : tidied(box, photo);
-  if (state.hasWords) {
-    photo.corrections.set(text, tidied(box, photo));
-    save(photo);
-  }
-  update();
-}
-
-function remove(photo, text) {
-  photo.corrections.delete(text);
-  save(photo);
-  update();
-}
-
-function save(photo) {
-  storage.save(photo).catch(() => {
-    complain("This browser cannot keep your corrections. Download them before you leave.");
-    window.onbeforeunload = () => (corrected().length ? true : undefined);
+  editor.doing(async () => {
+    await take(editor, await files);
+    focusText();
+    await editor.labels.whenSaved();
+    await overview.refresh();
   });
 }
 
-async function download() {
-  state.isZipping = true;
-  update();
-  try {
-    const href = URL.createObjectURL(await api.zip(corrected()));
-    Object.assign(document.createElement("a"), { href, download: "corrections.zip" }).click();
-    setTimeout(() => URL.revokeObjectURL(href), 60_000);
-  } catch (error) {
-    complain(error.message);
-  }
-  state.isZipping = false;
-  update();
+function setOption(name, value) {
+  editor.options[name] = value;
+  if (editor.options.masks && editor.label) editor.outline(editor.label);
+  editor.update();
 }
 
-$("#text").oninput = ({ target }) => {
-  state.text = target.value.trim();
-  refresh();
+editor.onReviewed = () => editor.doing(() => startReview(editor));
+listenToKeys(editor, nextUnlabelled);
+
+const clicks = {
+  "#keep": () => editor.keep(),
+  "#not-there": () => editor.notThere(),
+  "#again": () => editor.keepAndDescribeAgain(),
+  "#undo": () => editor.undo(),
+  "#redo": () => editor.redo(),
+  "#previous": () => editor.step(-1),
+  "#next": () => editor.step(1),
+  "#unlabelled": nextUnlabelled,
+  "#remove-photo": () => editor.doing(removePhoto),
+  "#review": () => (editor.review ? editor.escape() : editor.doing(() => startReview(editor))),
+  "#discard": () => editor.doing(() => discardUnreviewed(editor, overview)),
+  "#run": () => editor.doing(() => runOrStop(editor, overview, $("#list").value)),
+  "#download": () => editor.doing(() => download(editor)),
+  ".choose": () => $("#files").click(),
+  "button[data-tool]": ({ dataset: { tool } }) => {
+    editor.tool = editor.tool === tool ? "" : tool;
+    editor.update();
+  },
 };
-$("#question").onsubmit = (event) => {
-  event.preventDefault();
-  if (state.draft && state.canKeep) edit(state.draft);
-  else refresh();
+/** Whether the second half of a double click would act on something that nobody has seen yet. */
+const isBlind = ({ id }) =>
+  ["remove-photo", "review", "run"].includes(id) ||
+  (editor.review && ["keep", "not-there"].includes(id));
+for (const [selector, action] of Object.entries(clicks)) {
+  for (const button of document.querySelectorAll(selector)) {
+    button.onclick = ({ detail }) => (detail < 2 || !isBlind(button)) && action(button);
+  }
+}
+document.onclick = ({ detail, target }) => {
+  if (detail && target.closest("button, #stage, [type=checkbox]")) focusText();
+  if (target.closest("#labels .open, #review, #unlabelled")) scrollTo(0, 0); // Back to the photo.
+};
+
+$("#text").oninput = ({ target }) => editor.type(target.value);
+$("#use-masks").onchange = ({ target }) => setOption("masks", target.checked);
+$("#show-heat").onchange = ({ target }) => setOption("heat", target.checked);
+$("#find-all").onchange = ({ target }) => setOption("findAll", target.checked);
+$("#list").value = editor.browser.get("list") ?? "";
+$("#list").oninput = ({ target }) => editor.browser.set("list", target.value);
+$("#place").onchange = ({ target }) => {
+  const wanted = target.value.trim().toLowerCase();
+  const photo =
+    editor.photos[wanted - 1] ?? editor.photos.find((name) => name.toLowerCase().includes(wanted));
+  target.blur();
+  if (photo === undefined) editor.complain(`No photo has the number or name “${wanted}”.`);
+  else goTo(photo);
+  focusText();
 };
 $("#corners").onchange = () => {
   const box = Array.from($("#corners").elements, (input) => input.valueAsNumber);
-  if (box[0] < box[2] && box[1] < box[3]) edit(box); // Or else the other corner is yet to come.
+  if (!(box[0] < box[2] && box[1] < box[3])) return; // The other corner is yet to come.
+  if (editor.objects.length) editor.reshape(editor.active, tidied(box, editor.shown), "corners");
+  else editor.draw(tidied(box, editor.shown));
 };
-$("#keep").onclick = () => edit(state.box);
-$("#redraw").onclick = () => {
-  state.isDrawing = true;
-  update();
-  $("#stage").scrollIntoView({ block: "nearest" });
-};
-$("#download").onclick = download;
-$("#clear").onclick = () => {
-  if (!confirm("Remove all the corrections from this browser?")) return;
-  for (const photo of corrected()) {
-    photo.corrections.clear();
-    save(photo);
-  }
-  update();
-};
-$("#problem button").onclick = () => complain("");
-
-for (const button of document.querySelectorAll(".choose")) {
-  button.onclick = () => $("#files").click();
-}
-for (const button of $("#samples").querySelectorAll("button")) {
-  const { src } = $("img", button);
-  button.onclick = () => api.sample(src).then((file) => add([file]), (x) => complain(x.message));
-}
 $("#files").onchange = ({ target }) => {
-  add(target.files);
+  if (target.files.length) add(chosen(target.files));
   target.value = "";
 };
 document.onpaste = (event) => {
-  if (event.clipboardData.files.length) event.preventDefault();
-  add(event.clipboardData.files);
-};
-document.ondragover = document.ondragleave = document.ondrop = (event) => {
-  if (!event.dataTransfer.types.includes("Files")) return;
+  if (!event.clipboardData.files.length) return;
   event.preventDefault();
-  document.body.classList.toggle("dropping", event.type === "dragover");
-  if (event.type === "drop") add(event.dataTransfer.files);
+  add(chosen(event.clipboardData.files));
 };
+document.ondragover =
+  document.ondragleave =
+  document.ondrop =
+    (event) => {
+      if (!event.dataTransfer.types.includes("Files")) return;
+      event.preventDefault();
+      document.body.classList.toggle("dropping", event.type === "dragover");
+      if (event.type === "drop") add(dropped(event.dataTransfer));
+    };
+window.onbeforeunload = () => (editor.labels.outbox.length ? true : undefined);
 
-api.health().then(({ model, backend }) => ($("#model").textContent = `${model} · ${backend}`));
-state.text = $("#text").value.trim();
-state.photos.unshift(...(await storage.restore().catch(() => [])));
-const [last] = state.photos.slice(-1);
-if (state.photo || !last) update();
-else open(last, [...last.corrections.keys()].at(-1));
+editor.typed = $("#text").value;
+await editor.doing(async () => {
+  if (!folder) {
+    await store.takeOldCorrections();
+    for (const name of (await store.photos()).length ? [] : SAMPLES.keys()) {
+      await store.add(name, await (await api.send("GET", `samples/${name}`)).blob());
+    }
+  }
+  await overview.refresh();
+  await editor.resume();
+  focusText();
+});
