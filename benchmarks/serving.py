@@ -34,13 +34,12 @@ REST_SECONDS = 0.05  # Until one side's threads stop spinning, and leave the cor
 
 
 @contextmanager
-def serving(model: str | None) -> Iterator[tuple[str, psutil.Process]]:
-    command = [sys.executable, "-m", "mmref", "serve", "--port", "0"]
-    command += ["--model", model] if model else []
+def serving(*arguments: str) -> Iterator[tuple[str, psutil.Process]]:
+    command = [sys.executable, "-m", "mmref", *arguments, "--port", "0"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
         try:
             for line in server.stderr:
-                if announced := re.match(r"Serving .* at (\S+)", line):
+                if announced := re.search(r" at (http\S+) \(Ctrl-C", line):
                     yield announced[1], psutil.Process(server.pid)
                     return
                 print(line, end="", file=sys.stderr)
@@ -167,7 +166,7 @@ def main() -> None:
     args = parser.parse_args()
 
     photos = [path.read_bytes() for path in islice(photos_in(args.folder), args.photos)]
-    with serving(args.model) as (url, server):
+    with serving("serve", *(["--model", args.model] if args.model else [])) as (url, server):
         model = mmref.load(args.model)
         print(f"{model.backend.name}, {processor_name()}")
         one_client(url, model, photos[0], args.runs)
