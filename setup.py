@@ -7,8 +7,8 @@ ROOT = Path(__file__).parent
 VERSION = re.findall(r'__version__ = "(.+)"', (ROOT / "mmref/__init__.py").read_text())[0]
 CONFIG_PACKAGES = [f"mmref.configs.{name}" for name in find_namespace_packages("configs")]
 # `make test-lowest` runs every lower bound here; constraints.txt has the usual versions.
-EXPORT = ["onnx>=1.21", "onnxscript>=0.7", "onnxruntime>=1.26"]
-OPENVINO = ["openvino>=2026.5"]
+EXPORT = ["onnx>=1.21", "onnxscript>=0.7"]
+OPENVINO = ["openvino>=2026.5", "numba>=0.62"]
 SERVE = [
     "fastapi>=0.115",
     "fastapi-offline>=1.7.3",
@@ -28,7 +28,9 @@ setup(
     python_requires=">=3.11",
     packages=[*find_packages(include=["mmref", "mmref.*"]), "mmref.configs", *CONFIG_PACKAGES],
     package_dir={"mmref.configs": "configs"},
-    package_data={"mmref": ["weights/*/*", "serve/page/*", "visualization/fonts/*", "samples/*"]},
+    package_data={
+        "mmref": ["weights/*/*", "graphs/*/*", "serve/page/*", "visualization/fonts/*", "samples/*"]
+    },
     install_requires=[
         # These three are no longer released; mmref.compat is written for exactly these versions.
         "mmengine==0.10.7",
@@ -40,6 +42,7 @@ setup(
         "transformers>=5.4",
         "tokenizers>=0.22.1,<1",  # Version 1 has another interface.
         "huggingface_hub>=1.5",
+        "onnxruntime>=1.26",
         "opencv-python>=4.10.0.84",
         "pycocotools>=2.0.8",
         "safetensors>=0.4.5",
