@@ -1,6 +1,5 @@
 """The fast path: what is changed in a trained model so that it answers sooner."""
 
-from collections.abc import Callable
 from functools import partial
 
 import torch
@@ -33,10 +32,10 @@ def accelerate(model: Grounder, device: torch.device, dtype: torch.dtype) -> Gro
             _compute_in(part, dtype)
     elif device.type == "cpu":
         use_winograd(model)
+    if device.type == "cpu":
         for part in model.image_network():
             pack_convolutions(part)
             pack_transformer_blocks(part)
-    if device.type == "cpu":
         for part in model.text_encoder.children():
             if isinstance(part, Tower):
                 pack_linear_layers(part)
@@ -55,9 +54,19 @@ def accelerate_masker(masker: Masker, device: torch.device, dtype: torch.dtype) 
 
 def _compute_in(part: nn.Module, dtype: torch.dtype) -> None:
     """Convert the weights once; autocast would convert them again on every call."""
-    cast: Callable = partial(cast_floats, dtype)
     for module in part.modules():
-        if not isinstance(module, nn.BatchNorm2d):  # It takes half-precision input as it is.
-            module._apply(cast, recurse=False)
-    part.register_forward_pre_hook(lambda module, inputs: cast(inputs))
-    part.register_forward_hook(lambda module, inputs, outputs: cast_floats(torch.float32, outputs))
+        if _is_faster_in_fp32(module):
+            _cast_around(module, torch.float32, dtype)
+        elif not isinstance(module, nn.BatchNorm2d):  # It takes half-precision input as it is.
+            module._apply(partial(cast_floats, dtype), recurse=False)
+    _cast_around(part, dtype, torch.float32)
+
+
+def _is_faster_in_fp32(module: nn.Module) -> bool:
+    """oneDNN has a kernel for depthwise transposed convolutions in fp32 alone."""
+    return type(module) is nn.ConvTranspose2d and module.groups > 1 and module.weight.is_cpu
+
+
+def _cast_around(module: nn.Module, inside: torch.dtype, outside: torch.dtype) -> None:
+    module.register_forward_pre_hook(lambda module, inputs: cast_floats(inside, inputs))
+    module.register_forward_hook(lambda module, inputs, outputs: cast_floats(outside, outputs))

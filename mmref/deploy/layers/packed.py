@@ -1,6 +1,6 @@
 """Layers whose weights are laid out once for the processor, not again at every call.
 
-For fp32 inference. They also run on oneDNN, which on AMD's processors is twice as fast as MKL.
+For inference. They also run on oneDNN, which on AMD's processors is twice as fast as MKL.
 """
 
 from functools import cached_property
@@ -70,4 +70,6 @@ def pack_convolutions(network: nn.Module) -> None:
 
 def _gains(layer: Any, kind: Any) -> bool:
     is_x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
-    return is_x86 and type(layer) is kind and layer.weight.numel() >= _MIN_WEIGHTS
+    if not (is_x86 and type(layer) is kind and layer.weight.numel() >= _MIN_WEIGHTS):
+        return False
+    return layer.weight.dtype == torch.float32 or torch.ops.mkldnn._is_mkldnn_bf16_supported()

@@ -14,7 +14,7 @@ from torchvision.ops import deform_conv2d
 
 TAPS = 9
 _BORDER = 2  # With two rings of zeros, a position that is clamped has four corners of zeros.
-_BLOCK_ELEMENTS = 1 << 20  # A block of sampled columns this large stays in the processor's cache.
+_BLOCK_ELEMENTS = 1 << 17  # The columns of so much of a map stay in the processor's cache.
 
 
 def deform_conv3x3(
@@ -41,7 +41,7 @@ def deform_conv3x3(
     mixer = weight.permute(0, 2, 3, 1).flatten(1)
     # Blocks would each cost a gradient as large as `rows`, and a GPU gains nothing from them.
     in_blocks = features.is_cpu and not torch.is_grad_enabled()
-    block = TAPS * (_BLOCK_ELEMENTS // (TAPS * channels)) if in_blocks else len(corners)
+    block = TAPS * (_BLOCK_ELEMENTS // channels) if in_blocks else len(corners)
     outputs = []
     for indices, weights in zip(corners.split(block), shares.split(block), strict=True):
         taps = F.embedding_bag(indices, rows, mode="sum", per_sample_weights=weights.to(rows.dtype))
@@ -86,22 +86,36 @@ def _corners(offsets: Tensor, masks: Tensor) -> tuple[Tensor, Tensor]:
     batch, _, height, width = masks.shape
     device, pitch = masks.device, width + 2 * _BORDER
     # Positions stay in fp32: in half precision, a position past 256 has no fraction left.
-    offsets, masks = (_widened(maps).permute(0, 2, 3, 1) for maps in (offsets, masks))
+    offsets, masks = (maps.permute(0, 2, 3, 1) for maps in (offsets, masks))
+    y, x, masks = (
+        _widened(part).contiguous() for part in (offsets[..., 0::2], offsets[..., 1::2], masks)
+    )
     tap = torch.arange(TAPS, device=device)
-    y = offsets[..., 0::2] + (torch.arange(height, device=device)[:, None, None] + tap // 3 - 1)
-    x = offsets[..., 1::2] + (torch.arange(width, device=device)[:, None] + tap % 3 - 1)
+    y = (
+        y
+        + (tap // 3 - 1).repeat(width, 1).to(y.dtype)
+        + torch.arange(height, device=device, dtype=y.dtype)[:, None, None]
+    )
+    x = x + (torch.arange(width, device=device)[:, None] + tap % 3 - 1).to(x.dtype)
     top, left = y.detach().floor(), x.detach().floor()
     lower, rightward = (y - top) * masks, x - left
     upper = masks - lower
     upper_right, lower_right = upper * rightward, lower * rightward
-    shares = torch.stack([upper - upper_right, upper_right, lower - lower_right, lower_right], -1)
+    shares = _side_by_side(upper - upper_right, upper_right, lower - lower_right, lower_right)
 
     # Clamping the integers keeps even a NaN from a diverged run inside the map.
     first = top.int().clamp_(-_BORDER, height).mul_(pitch).add_(left.int().clamp_(-_BORDER, width))
     photo = torch.arange(batch, device=device, dtype=torch.int32).view(-1, 1, 1, 1)
     first += photo * ((height + 2 * _BORDER) * pitch) + (_BORDER * pitch + _BORDER)
-    corners = torch.stack([first, first + 1, first + pitch, first + (pitch + 1)], -1)
-    return corners.reshape(-1, 4), shares.reshape(-1, 4)
+    corners = first, first + 1, first + pitch, first + (pitch + 1)
+    # Only their bits are moved, which is quickest as floats.
+    return _side_by_side(*(x.view(torch.float32) for x in corners)).view(torch.int32), shares
+
+
+def _side_by_side(*columns: Tensor) -> Tensor:
+    """As `torch.stack` on a last axis, which on a CPU is several times slower."""
+    channels = torch.stack(columns).view(1, 1, 1, -1).permute(0, 3, 1, 2)
+    return F.channel_shuffle(channels, len(columns)).reshape(-1, len(columns))
 
 
 class DeformConv3x3(nn.Conv2d):
@@ -117,6 +131,7 @@ class DeformConv3x3(nn.Conv2d):
     def forward(self, features: Tensor) -> Tensor:
         offsets, masks = self.conv_offset_mask(features).split([2 * TAPS, TAPS], dim=1)
         assert self.bias is not None
-        output = self.kernel(features, offsets, masks.sigmoid(), self.weight, self.bias)
+        masks = masks.clone().sigmoid_()  # Only a dense copy is vectorised.
+        output = self.kernel(features, offsets, masks, self.weight, self.bias)
         # Like torch's own layers, keep the input's layout: MMDetection's heads rely on it.
         return output.contiguous() if features.is_contiguous() else output
