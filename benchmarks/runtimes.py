@@ -16,11 +16,10 @@ from mmref.apis.benchmark import photo_to_box, processor_name, sample_photo, tim
 from mmref.apis.loading import fast_predictor
 from mmref.apis.predictor import Predictor
 from mmref.apis.reference import plain_predictor, random_model
-from mmref.checkpoint.description import write_description
 from mmref.config.loading import load_config
 from mmref.deploy.export import export_model
 from mmref.deploy.onnx_backend import PHOTO_GRAPH
-from mmref.deploy.quantisation import quantise_convolutions
+from mmref.deploy.quantisation import quantise_export
 from mmref.deploy.runtimes import OnnxRuntimeGraph
 
 GFLOP = 51  # Of the image network, without dense heads.
@@ -32,9 +31,7 @@ def exported(
     model = random_model(config, plain)
     description = export_model(model, {}, folder)
     if int8:
-        quantise_convolutions(folder / PHOTO_GRAPH, [str(photo)], model.frame)
-        description["export"]["int8"] = True
-        write_description(folder, description)
+        quantise_export(model, description, folder, [photo])
     return folder
 
 

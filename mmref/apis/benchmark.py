@@ -12,18 +12,9 @@ import numpy as np
 from PIL import Image
 
 from mmref.apis.predictor import Predictor
+from mmref.samples import EXPRESSIONS
 from mmref.utils.photos import PhotoLike, read_photo
 
-EXPRESSIONS = (
-    "the man on the left",
-    "woman in a red coat",
-    "second chair from the right",
-    "small dog behind the fence",
-    "top cup",
-    "the person holding an umbrella in front of the bus",
-    "white car",
-    "the bowl next to the bottle",
-)
 BATCH = 8
 
 Job = Callable[[], object]

@@ -2,15 +2,25 @@
 
 import json
 import os
+from contextlib import suppress
 from functools import cached_property, lru_cache, partial
 from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mmref.apis.predictor import Predictor
-from mmref.checkpoint.description import CONFIG_FILE, locate, model_files, read_description
+from mmref.checkpoint.description import (
+    CONFIG_FILE,
+    WEIGHTS_FILE,
+    locate,
+    model_files,
+    read_description,
+)
 from mmref.deploy.backend import MaskBackend
+from mmref.deploy.bundled_graphs import find_graphs
+from mmref.deploy.cpus import has_gpu_driver
 from mmref.deploy.onnx_backend import OnnxBackend, OnnxMasker
+from mmref.deploy.runtimes import Arrays
 from mmref.utils.errors import MMRefError
 from mmref.utils.files import StrPath
 
@@ -33,7 +43,7 @@ def load(
         model: A model folder, a work directory, a training checkpoint or an export.
             By default, the ready-made model.
         device: Such as "cpu" or "cuda:1". By default, a GPU is used when there is one.
-        exact: Keep to fp32, even where the hardware is faster in half precision.
+        exact: Keep to fp32, even where the hardware is faster in half precision or int8.
             On a GPU, this turns TF32 off for the whole process.
         threads: CPU threads to compute with. torch has one setting for the whole process.
         masker: The mask model, in place of the model's own: a SAM 2 by its name on the Hub or its
@@ -46,7 +56,7 @@ def load(
     predictor, source = saved.predictor(device, exact, threads), saved.source.resolve()
     if masker is not None:
         masker = _masker_config(masker)
-        predictor.load_masker = partial(fast_masker, masker, device, exact)
+        predictor.load_masker = partial(fast_masker, masker, device, exact, threads)
     options = device, exact, threads, json.dumps(masker, default=str)
     predictor.reload = partial(_reload, source, _stamp(source), *options)
     return predictor
@@ -87,7 +97,7 @@ class SavedModel:
             read_description(self.source) if (self.source / CONFIG_FILE).is_file() else {}
         )
         self.is_export = "export" in self.description
-        if not self.is_export:
+        if not self.description:
             self.source, self.description = self._stored.source, self._stored.description
 
     @cached_property
@@ -108,6 +118,7 @@ class SavedModel:
 
     def masker_config(self, config: dict | None = None) -> dict:
         """That of `config`, or else its own. An empty one stands for the default mask model."""
+        _import_plugin("A mask model outside an export")
         from mmref.checkpoint.allow_list import allowed_config
 
         if config is None:
@@ -122,12 +133,35 @@ class SavedModel:
         config: dict | None = None,
     ) -> Predictor:
         """`config` is as for `grounder`. An export's graphs are fixed, so it has no use for one."""
-        if not self.is_export:
-            model = self.grounder(config)
-            return fast_predictor(model, device, exact, threads, self.masker_config(config))
-        folder, export = self.source.resolve(), self.description["export"]
-        backend = OnnxBackend(folder, export, device, exact, threads)
-        return Predictor(backend, partial(OnnxMasker, folder, export, device, threads))
+        if self.is_export:
+            folder, export = self.source.resolve(), self.description["export"]
+            backend = OnnxBackend(folder, export, device, exact, threads)
+            return Predictor(backend, partial(OnnxMasker, folder, export, device, threads))
+        graphs = None if exact else find_graphs(config or self.description.get("model") or {})
+        if graphs and _is_cpu(device) and graphs.fits(weights := self._arrays()):
+            return Predictor(
+                graphs.backend(weights, threads),
+                lambda: fast_masker(self.masker_config(config), "cpu", exact, threads),
+            )
+        model = self.grounder(config)
+        return fast_predictor(model, device, exact, threads, self.masker_config(config))
+
+    def _arrays(self) -> Arrays:
+        """Without torch where that can be. Its reader says what is wrong with a file."""
+        from safetensors import SafetensorError
+        from safetensors.numpy import load_file
+
+        with suppress(OSError, SafetensorError, TypeError):
+            return load_file(self.source / WEIGHTS_FILE)
+        return {name: value.float().numpy() for name, value in self._stored.weights.items()}
+
+
+def _is_cpu(device: str | None) -> bool:
+    if device is None and has_gpu_driver():
+        from mmref.engine.devices import choose_device
+
+        device = choose_device().type
+    return device in (None, "cpu")
 
 
 def fast_predictor(
@@ -145,12 +179,15 @@ def fast_predictor(
     return Predictor(backend, partial(fast_masker, masker or {}, device, exact))
 
 
-def fast_masker(config: dict, device: str | None, exact: bool) -> MaskBackend:
+def fast_masker(
+    config: dict, device: str | None, exact: bool, threads: int | None = None
+) -> MaskBackend:
     _import_plugin("A mask model outside an export")
     from mmref.deploy.torch_masker import TorchMasker
-    from mmref.engine.devices import choose_device
+    from mmref.engine.devices import choose_device, set_threads
     from mmref.models.masks import build_masker
 
+    set_threads(threads)
     return TorchMasker(build_masker(config), choose_device(device), exact)
 
 

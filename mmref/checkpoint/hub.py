@@ -2,10 +2,11 @@
 
 import hashlib
 import json
+import math
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from mmref.utils.errors import MMRefError, first_line
 
@@ -81,15 +82,22 @@ def weights_file(folder: Path) -> Path:
     return _files(folder, WEIGHTS)[0]
 
 
-def weights_digest(file: Path) -> str:
-    """Of the start of every tensor: quick, and the same for a copy that was saved again."""
+def open_arrays(file: Path) -> Any:
     from safetensors import safe_open
 
+    return safe_open(file, "np")
+
+
+def weights_digest(file: Path) -> str:
+    """Of the start of every tensor: quick, and the same for a copy that was saved again."""
     starts = set()
-    with safe_open(file, "pt") as weights:
-        for key in weights.keys():  # noqa: SIM118 (It is no dict.)
-            if (tensor := weights.get_tensor(key)).is_floating_point():
-                starts.add(tensor.flatten()[:_SAMPLED_VALUES].float().numpy().tobytes())
+    with open_arrays(file) as weights:
+        for part in map(weights.get_slice, weights.keys()):
+            if part.get_dtype() in ("F16", "F32", "F64"):  # numpy has no others.
+                shape = part.get_shape()
+                rows = -(-_SAMPLED_VALUES // max(1, math.prod(shape[1:])))
+                values = part[: min(rows, shape[0])] if shape else part[...]
+                starts.add(values.ravel()[:_SAMPLED_VALUES].astype("float32").tobytes())
     return hashlib.sha256(b"".join(sorted(starts))).hexdigest()[:16]
 
 

@@ -8,7 +8,7 @@ from contextlib import redirect_stdout, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mmref.checkpoint.description import CONFIG_FILE, read_description, write_description
+from mmref.checkpoint.description import CONFIG_FILE, read_description
 from mmref.cli import options
 from mmref.utils.errors import MMRefError
 from mmref.utils.files import protect_inputs, staged
@@ -17,7 +17,7 @@ from mmref.utils.nested import Json
 if TYPE_CHECKING:
     from mmengine.config import Config
 
-    from mmref.structures.geometry import Frame
+    from mmref.models import Grounder
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -90,22 +90,16 @@ def _make_int8(
     args: argparse.Namespace,
     draft: Path,
     description: Json,
-    frame: "Frame",
+    model: "Grounder",
     data: tuple["Config", list[str]],
 ) -> Json:
     """Quantise the export in `draft`, and give its figures beside those of fp32."""
     import mmref
     from mmref.apis.evaluation import evaluate_config
-    from mmref.deploy.onnx_backend import PHOTO_GRAPH
-    from mmref.deploy.quantisation import quantise_convolutions, quantise_transformer
+    from mmref.deploy.quantisation import quantise_export
 
     (config, photos), export = data, description["export"]
-    if export["convolutional"]:
-        quantise_convolutions(draft / PHOTO_GRAPH, photos, frame)
-    else:
-        quantise_transformer(draft / PHOTO_GRAPH)
-    export["int8"] = True
-    write_description(draft, description)
+    quantise_export(model, description, draft, photos)
     exact = mmref.load(args.model, device=args.device, exact=True, threads=args.threads)
     int8 = mmref.load(draft, device="cpu", threads=args.threads)
     can_answer = not export["takes_candidates"] or any(x["detects"] for x in export["steps"])
@@ -119,7 +113,7 @@ def _make_int8(
 
 def run(args: argparse.Namespace) -> None:
     _check_is_free(args.out_dir)
-    options.require_packages("Exporting", "onnx", "onnxscript", "onnxruntime")
+    options.require_packages("Exporting", "onnx", "onnxscript")
     with redirect_stdout(sys.stderr), staged(args.out_dir) as draft:
         from mmref.apis.loading import SavedModel
 
@@ -132,7 +126,7 @@ def run(args: argparse.Namespace) -> None:
         masker = build_masker(saved.masker_config()) if args.masks else None
         data = _int8_data(args, saved.description, is_convolutional(model)) if args.int8 else None
         description = export_model(model, saved.description, draft, masker)
-        report = _make_int8(args, draft, description, model.frame, data) if data else {}
+        report = _make_int8(args, draft, description, model, data) if data else {}
     if args.json:
         print(json.dumps({"folder": str(args.out_dir), **report}))
         return

@@ -10,7 +10,7 @@ from torch import Tensor
 from mmref.checkpoint.description import FORMAT_VERSION, write_description
 from mmref.deploy import onnx_backend as backend
 from mmref.deploy.layers.folding import fold_batch_norms
-from mmref.deploy.tracing import trace
+from mmref.deploy.tracing import Step, trace
 from mmref.models import Features, Grounder
 from mmref.models.layers.deform import DeformConv3x3, torchvision_deform_conv3x3
 from mmref.models.masks import Masker
@@ -52,6 +52,12 @@ def _example_candidates(like: Features) -> list[Features]:
     return [{name: rows(x, count) for name, x in like.items()} for count in (7, 9)]
 
 
+def _trace(model: Grounder, step: Step, examples: list[Features], path: Path) -> list[Features]:
+    """A transformer's weights are found by name later, to be quantised or taken out."""
+    names = [*model.state_dict(), *dict(model.named_parameters())]
+    return trace(model, step, examples, path, () if is_convolutional(model) else names)
+
+
 def _write_photo(model: Grounder, steps: list[PhotoStep], folder: Path) -> list[Features]:
     """A graph for each step. Gives the last one's outputs for two examples."""
 
@@ -59,7 +65,7 @@ def _write_photo(model: Grounder, steps: list[PhotoStep], folder: Path) -> list[
         def run(x: Features) -> Features:
             return _prefixed("photo", step.run(**x)) if step is steps[-1] else step.run(**x)
 
-        return trace(model, run, list(map(step.inputs, known)), folder / f"{step.name}.onnx")
+        return _trace(model, run, list(map(step.inputs, known)), folder / f"{step.name}.onnx")
 
     sizes = [(170, 135), (230, 200)] if model.frame.longest else [(model.frame.size,) * 2] * 2
     known = [_example_photo(*size) for size in sizes]
@@ -88,13 +94,13 @@ def _write_language(model: Grounder, photos: list[Features], folder: Path) -> No
     towers = model.tokenizer.encode(["a"])[0].shape[1:-1]  # Empty for one text tower.
     tokens = [torch.ones(count, *towers, count + 2, dtype=torch.long) for count in (3, 4)]
     words = [{"tokens": x, "mask": x.bool()} for x in tokens]
-    pairs = _joined(photos, trace(model, encode, words, folder / backend.TEXT_GRAPH))
+    pairs = _joined(photos, _trace(model, encode, words, folder / backend.TEXT_GRAPH))
     slots = [{"slots": torch.zeros(count, dtype=torch.uint8)} for count in (2, 3)]
-    best = trace(model, match, _joined(pairs, slots), folder / backend.MATCH_GRAPH)
+    best = _trace(model, match, _joined(pairs, slots), folder / backend.MATCH_GRAPH)
     picks = [{"picks": x["picks"][:, 0]} for x in best]
     chosen = _joined(pairs, picks)
     if explain(chosen[0]):
-        trace(model, explain, chosen, folder / backend.EXPLAIN_GRAPH)
+        _trace(model, explain, chosen, folder / backend.EXPLAIN_GRAPH)
 
 
 def _write_masker(masker: Masker, folder: Path) -> None:

@@ -13,7 +13,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from mmref.deploy.cpus import cpu_allowance
+from mmref.deploy.cpus import cpu_allowance, usable_threads
 from mmref.utils.errors import MMRefError
 
 Arrays = dict[str, np.ndarray]
@@ -21,6 +21,7 @@ Arrays = dict[str, np.ndarray]
 # ONNX names a file of weights under the key "location". In protobuf, a string follows its length,
 # here 8, which may also be padded out to end in a zero byte.
 _EXTERNAL_DATA = re.compile(rb"location(?<=[\x08\x00]location)")
+_SLOWER_FUSED = ["SkipLayerNormFusion"]
 
 
 class Graph(Protocol):
@@ -40,8 +41,8 @@ def import_onnxruntime() -> ModuleType:
     return onnxruntime
 
 
-def has_openvino() -> bool:
-    return importlib.util.find_spec("openvino") is not None
+def is_installed(package: str) -> bool:
+    return importlib.util.find_spec(package) is not None
 
 
 def import_openvino() -> ModuleType:
@@ -82,10 +83,21 @@ def _unreadable(path: Path, runtime: str, error: Exception) -> MMRefError:
 class OnnxRuntimeGraph:
     runtime = "ONNX Runtime"
 
-    def __init__(self, path: Path, device: str | None = None, threads: int | None = None) -> None:
-        _check_is_self_contained(path)
+    def __init__(
+        self,
+        path: Path,
+        device: str | None = None,
+        threads: int | None = None,
+        weights: Arrays | None = None,
+    ) -> None:
+        """`weights` are for mmref's own graphs, which only name theirs."""
         onnxruntime = import_onnxruntime()
         options = onnxruntime.SessionOptions()
+        if weights is None:
+            _check_is_self_contained(path)
+        else:
+            self.weights = list(map(onnxruntime.OrtValue.ortvalue_from_numpy, weights.values()))
+            options.add_external_initializers(list(weights), self.weights)
         # Left to choose, it pins a thread to each of the machine's cores, allowed or not.
         options.intra_op_num_threads = threads or cpu_allowance() or 0
         options.log_severity_level = 3
@@ -104,7 +116,9 @@ class OnnxRuntimeGraph:
                 "installing onnxruntime-gpu."
             )
         try:
-            self.session = onnxruntime.InferenceSession(path, options, providers)
+            self.session = onnxruntime.InferenceSession(
+                path, options, providers, disabled_optimizers=_SLOWER_FUSED
+            )
         except Exception as error:  # Its errors share no base class.
             raise _unreadable(path, self.runtime, error) from error
         self.inputs = [entry.name for entry in self.session.get_inputs()]
@@ -130,9 +144,16 @@ class OpenVinoGraph:
     def __init__(self, path: Path, threads: int | None = None) -> None:
         _check_is_self_contained(path)
         threads = threads or cpu_allowance()
-        settings = {"INFERENCE_NUM_THREADS": threads} if threads else {}
+        settings: dict = {"INFERENCE_NUM_THREADS": threads} if threads else {}
         try:
-            self.compiled = _openvino_core().compile_model(path, "CPU", settings)
+            model = _openvino_core().read_model(path)
+            kinds = {node.get_type_name() for node in model.get_ops()}
+            if {"DeformableConvolution", "FakeQuantize"} <= kinds and is_installed("numba"):
+                from mmref.deploy.int8_deform import quantise_deformable
+
+                quantise_deformable(model, usable_threads(threads))
+                settings["INFERENCE_PRECISION_HINT"] = "f32"  # Upsampling is slow in bf16.
+            self.compiled = _openvino_core().compile_model(model, "CPU", settings)
         except RuntimeError as error:
             raise _unreadable(path, self.runtime, error) from error
         # A port has the names of all the values that were merged into it.

@@ -1,4 +1,4 @@
-"""Photos that come with the package, to try a model on. CREDITS.md names their authors."""
+"""Photos and texts to try a model on. CREDITS.md names the photos' authors."""
 
 from pathlib import Path
 
@@ -6,6 +6,16 @@ from mmref.utils.errors import MMRefError
 
 FOLDER = Path(__file__).parent
 NAMES = ("coffee", "astronaut")
+EXPRESSIONS = (
+    "the man on the left",
+    "woman in a red coat",
+    "second chair from the right",
+    "small dog behind the fence",
+    "top cup",
+    "the person holding an umbrella in front of the bus",
+    "white car",
+    "the bowl next to the bottle",
+)
 
 
 def sample(name: str = "coffee") -> Path:

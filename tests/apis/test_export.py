@@ -125,7 +125,10 @@ def test_a_containers_quota_bounds_the_threads(quota, allowed, tmp_path, monkeyp
     monkeypatch.setattr("mmref.deploy.cpus._QUOTA", tmp_path / "cpu.max")
     monkeypatch.setattr(os, "cpu_count", lambda: 8)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(8), raising=False)
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     assert cpu_allowance() == allowed
+    monkeypatch.setenv("OMP_NUM_THREADS", "3")
+    assert cpu_allowance() == (allowed or 3)
 
 
 @pytest.mark.filterwarnings("ignore:Specified provider")

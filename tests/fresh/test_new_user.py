@@ -52,6 +52,15 @@ def test_a_bundled_model_is_right_online_and_then_offline(user, first_answer, mo
     answers.check(functools.partial(user.run, HF_HUB_OFFLINE=1), model)
 
 
+@pytest.mark.parametrize("model", ["ready-made", "realtime"])
+def test_a_bundled_model_answers_on_a_cpu_without_torch(user, first_answer, model):
+    script = (
+        "import sys; sys.modules['torch'] = None; import mmref.cli.main as m; sys.exit(m.main())"
+    )
+    printed = user.run("python", "-c", script, *ASK[1:], "--model", model, "--device", "cpu")
+    answers.assert_right("coffee.jpg", printed)
+
+
 def test_a_cache_without_the_tokenizer_is_refused_offline_and_mended_online(user, tower):
     home = user.home / "half"
     half = home / OWLVIT / "snapshots" / tower.name
