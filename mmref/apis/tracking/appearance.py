@@ -22,6 +22,7 @@ _MARGIN = 1.4  # The window exceeds the box by this many times its mean side.
 _REGULARISER = 1.0
 
 _SAMPLES, _LEVELS = 20, 8  # Along each side of a patch, and along each axis of the colour cube.
+_BLUR = 22  # Of 255.
 _SURROUNDINGS = 1.6  # That patch's side, in sides of the box.
 _PLACES = np.abs((np.arange(_SAMPLES) + 0.5) / _SAMPLES - 0.5) * _SURROUNDINGS
 _INSIDE = np.outer(*[np.cos(np.pi * _PLACES).clip(0)] * 2).ravel()
@@ -56,7 +57,7 @@ def colours_in(frame: Pyramid, centre: np.ndarray, size: np.ndarray) -> np.ndarr
     pixels = frame.patch(centre, size * _SURROUNDINGS, _SAMPLES).reshape(-1, 3).T
     levels = np.linspace(0, 255, _LEVELS, dtype=np.float32)[:, None]
     # A pixel is shared among the nearest bins, so that a change of light is gradual.
-    red, green, blue = (1 - np.abs(pixels[:, None] - levels) / levels[1]).clip(0)
+    red, green, blue = np.exp(np.square((pixels[:, None] - levels) / _BLUR).clip(max=20) / -2)
     pairs = (red[:, None] * green).reshape(_LEVELS**2, -1)
     inside, around = (pairs @ (_WEIGHTS[:, None] * blue).mT).reshape(2, -1)
     counts = inside * (inside / (inside + around + 1e-9)) ** 3

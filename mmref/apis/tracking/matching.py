@@ -48,7 +48,7 @@ def match_all(frame: Pyramid, tracks: list[Track], detections: list[Detection]) 
     visible = [track for track in tracks if not track.unseen]
     pairs = _assign(visible, detections, _continuity(visible, detections))
     unfound = [track for track in tracks if track not in pairs]
-    lost = [x for x in unfound if x.unseen or x.misses or (x.is_in_doubt and not x.is_passing)]
+    lost = [x for x in unfound if x.unseen or ((x.misses or x.is_in_doubt) and not x.is_passing)]
     free = apart(detections, [track for track in tracks if track not in lost])
     free = [x for x in free if any(_may_be_back(frame, track, x) for track in lost)]
     nearness = np.array([[_nearness(track, x) for x in free] for track in lost], ndmin=2)
@@ -96,7 +96,8 @@ def _continuity(tracks: list[Track], detections: list[Detection]) -> np.ndarray:
     for row, column in np.argwhere(ious >= _MATCHING):
         track, score, iou = tracks[row], detections[column].score, ious[row, column]
         alike = track.likeness(detections[column].colours)
-        if alike >= UNLIKE and (score >= CREDIBLE or iou >= SAME_OBJECT_IOU):
+        is_alike = alike >= UNLIKE and (score >= CREDIBLE or iou >= SAME_OBJECT_IOU)
+        if is_alike or (score >= CREDIBLE and iou >= _AGREEING):  # The light may have changed.
             worth[row, column] = iou + alike + (0 if track.is_passing else score / 2)
     return worth
 

@@ -93,7 +93,7 @@ class Track:
         alike = self.likeness(colours_in(frame, centre, self._size))
         self.is_in_doubt = trust < 1 or alike < (ALIKE if self.unseen else (ALIKE + UNLIKE) / 2)
         is_outside = (centre < 0).any() or (centre > frame.size).any()
-        if is_outside or alike < UNLIKE or (self.unseen and self.is_in_doubt):
+        if is_outside or (alike < UNLIKE and trust < 1) or (self.unseen and self.is_in_doubt):
             self.unseen, self.is_in_doubt = self.unseen + elapsed, True
             return
         self._moves += 1
@@ -148,7 +148,7 @@ class Track:
         return float(np.sqrt(self._colours * colours).sum(1).max())
 
     def resembles(self, other: "Track") -> bool:
-        return not other.unseen and self.likeness(other._colours[1]) >= ALIKE
+        return not other.unseen and self.likeness(other._colours[1]) >= UNLIKE
 
     def moves_unlike(self, other: "Track") -> bool:
         return np.hypot(*(self.velocity - other.velocity)) > _PASSING_SPEED * self._side
@@ -159,7 +159,7 @@ class Track:
 
     def could_be(self, frame: Pyramid, detection: Detection) -> bool:
         """Whether the filter would take the detection for this object."""
-        if self.likeness(detection.colours) < ALIKE or self.size_ratio(detection.box) > 1.5:
+        if self.likeness(detection.colours) < UNLIKE or self.size_ratio(detection.box) > 1.5:
             return False
         box, strength = self.look(frame, detection.box)
         return strength >= _WEAK and bool(box_iou(box, detection.box) >= 0.5)
