@@ -7,7 +7,7 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from mmref.apis.tracking.appearance import Pyramid
-from mmref.apis.tracking.track import UNLIKE, Detection, Sighting, Track
+from mmref.apis.tracking.track import ALIKE, UNLIKE, Detection, Sighting, Track
 from mmref.structures.answers import SAME_OBJECT_IOU
 from mmref.structures.geometry import box_iou
 
@@ -62,8 +62,7 @@ def match_all(frame: Pyramid, tracks: list[Track], detections: list[Detection]) 
         track.recover(frame, detection)
     pairs |= returns
     for track in tracks:
-        track.misses = 0 if track in pairs else track.misses + 1
-        track.rate(pairs[track].score if track in pairs else 0.0)
+        track.rate(pairs.get(track))
     return pairs
 
 
@@ -96,8 +95,11 @@ def _continuity(tracks: list[Track], detections: list[Detection]) -> np.ndarray:
     for row, column in np.argwhere(ious >= _MATCHING):
         track, score, iou = tracks[row], detections[column].score, ious[row, column]
         alike = track.likeness(detections[column].colours)
-        is_alike = alike >= UNLIKE and (score >= CREDIBLE or iou >= SAME_OBJECT_IOU)
-        if is_alike or (score >= CREDIBLE and iou >= _AGREEING):  # The light may have changed.
+        if score >= CREDIBLE:
+            is_same = alike >= UNLIKE or iou >= _AGREEING  # The light may have changed.
+        else:
+            is_same = alike >= ALIKE and iou >= SAME_OBJECT_IOU
+        if is_same:
             worth[row, column] = iou + alike + (0 if track.is_passing else score / 2)
     return worth
 

@@ -42,7 +42,8 @@ class Referents:
 
     @property
     def is_in_doubt(self) -> bool:
-        return self._is_on_trial or not self.is_there or any(x.is_in_doubt for x in self.meant)
+        is_shaky = any(track.is_in_doubt or track.is_disputed for track in self.meant)
+        return is_shaky or self._is_on_trial or not self.is_there
 
     @property
     def _is_on_trial(self) -> bool:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mmref.apis.tracking.appearance import CorrelationFilter, Pyramid, colours_in
+from mmref.structures.answers import SAME_OBJECT_IOU
 from mmref.structures.geometry import box_iou
 
 TRIAL = 3  # Groundings, over which a new track's score may still fall.
@@ -52,13 +53,14 @@ class Track:
         unseen: For how many frames it has been hidden.
         misses: In how many groundings in a row the model has not found it.
         is_in_doubt: Whether it is hidden, or looks less like itself than usual.
+        is_disputed: Whether the model's last box for it was far from its own.
         is_passing: Whether it overlaps another track that moves differently.
     """
 
     def __init__(self, frame: Pyramid, detection: Detection) -> None:
         self.score = self._recent_score = detection.score
         self.groundings, self.misses, self.is_passing = 1, 0, False
-        self.velocity, self._moves = np.zeros(2), 0
+        self.velocity, self._moves, self.is_disputed = np.zeros(2), 0, False
         self._colours = np.stack([detection.colours] * 2)  # At first, and lately.
         self._usual_response = 0.0
         self._filter = CorrelationFilter()
@@ -107,10 +109,13 @@ class Track:
 
     def correct(self, frame: Pyramid, detection: Detection) -> None:
         """Move towards the model's box, as far as the model is sure of it or the two agree."""
-        gain = max(detection.score**0.5, float(box_iou(self.box, detection.box)) - 0.4)
-        if self._is_part(detection):
+        iou = float(box_iou(self.box, detection.box))
+        gain = max(detection.score**0.5, iou - 0.4)
+        # A box that is far off is believed only when the next key frame bears it out.
+        self.is_disputed = iou < SAME_OBJECT_IOU and not self.is_disputed
+        if self.is_disputed or self._is_part(detection):
             gain /= 4
-        self._colours[1] += gain / 2 * (detection.colours - self._colours[1])
+        self._colours[1] += gain * detection.score**0.5 / 2 * (detection.colours - self._colours[1])
         self._settle(frame, self.box + gain * (detection.box - self.box))
 
     def recover(self, frame: Pyramid, detection: Detection) -> None:
@@ -130,16 +135,18 @@ class Track:
         self._last_seen, self.unseen, self.is_in_doubt = self._centre, 0, False
         self._filter.learn(frame, self._centre, self._size, 1)
 
-    def rate(self, score: float) -> None:
-        """Take in the model's score in a key frame."""
-        self.groundings += 1
-        self._recent_score = (self._recent_score + score) / 2
+    def rate(self, detection: Detection | None) -> None:
+        """Take in what the model made of it in a key frame, if anything."""
+        self.groundings, self.misses = self.groundings + 1, 0 if detection else self.misses + 1
+        if self.misses > 1 and self.is_in_doubt and not self.is_passing:
+            self.unseen = self.unseen or 1
+        self._recent_score = (self._recent_score + (detection.score if detection else 0)) / 2
         self.score = max(self._recent_score, self.score if self.groundings > TRIAL else 0)
 
     def remoteness(self, box: np.ndarray) -> float:
         """From 0, on its course, to 1, as far as it can have got. Turning back counts as half."""
         centre = _centre_and_size(box)[0]
-        reach = self._side * (_REACH + _REACH_A_FRAME * self.unseen)
+        reach = self._side * (_REACH + _REACH_A_FRAME * max(self.unseen, 4 * self.misses))
         ahead, back = (np.hypot(*(centre - x)) / reach for x in (self._centre, self._last_seen))
         return min(ahead, (1 + back) / 2)
 
@@ -159,10 +166,12 @@ class Track:
 
     def could_be(self, frame: Pyramid, detection: Detection) -> bool:
         """Whether the filter would take the detection for this object."""
-        if self.likeness(detection.colours) < UNLIKE or self.size_ratio(detection.box) > 1.5:
+        alike = self.likeness(detection.colours)
+        if alike < UNLIKE or self.size_ratio(detection.box) > 1.5:
             return False
         box, strength = self.look(frame, detection.box)
-        return strength >= _WEAK and bool(box_iou(box, detection.box) >= 0.5)
+        is_strong = strength >= (_WEAK if alike >= ALIKE else _STRONG)
+        return is_strong and bool(box_iou(box, detection.box) >= SAME_OBJECT_IOU)
 
 
 def _centre_and_size(box: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
