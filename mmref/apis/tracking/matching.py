@@ -14,6 +14,7 @@ from mmref.structures.geometry import box_iou
 CREDIBLE = 0.1  # A score that shows an object, if not the one that is meant.
 _SAME_COLOURS = 0.9
 _TOUCHING, _MATCHING, _COVERING, _AGREEING = 0.1, 0.3, 0.4, 0.75  # IoUs.
+_MERGED = 1.25  # A box that grows by more beside another object is probably around both.
 _SEARCHED_FOR = 30  # Frames. After that, only the model finds a hidden object.
 
 Pairs = dict[Track, Detection]
@@ -29,8 +30,8 @@ def follow_all(frame: Pyramid, tracks: list[Track], elapsed: int) -> None:
         passed = [x for x in np.flatnonzero(ious > _TOUCHING) if track.moves_unlike(near[x])]
         track.is_passing = bool(passed)
         # Where look-alikes cover each other, only their courses tell them apart.
-        is_mixed_up = any(ious[x] > _COVERING and track.resembles(near[x]) for x in passed)
-        sightings[track] = Sighting(track.box, 0.0) if is_mixed_up else track.look(frame, track.box)
+        track.is_mixed_up = any(ious[x] > _COVERING and track.resembles(near[x]) for x in passed)
+        sightings[track] = Sighting(track.box, 0) if track.is_mixed_up else track.look(frame, track.box)
     # What two tracks both see belongs to the one that expected it there.
     claims = {x: seen.trust * float(box_iou(x.box, seen.box)) for x, seen in sightings.items()}
     taken = np.empty((0, 4))
@@ -54,9 +55,8 @@ def match_all(frame: Pyramid, tracks: list[Track], detections: list[Detection]) 
     nearness = np.array([[_nearness(track, x) for x in free] for track in lost], ndmin=2)
     returns = _assign(lost, free, nearness)
     for track, detection in pairs.items():
-        # Beside another object, the model's box may hold both, or a part of one.
-        is_alone = apart([detection], [x for x in visible if x is not track])
-        if is_alone or (not track.is_passing and box_iou(track.box, detection.box) >= _AGREEING):
+        holds_another = not apart([detection], [x for x in visible if x is not track])
+        if not (track.is_mixed_up or (holds_another and track.growth(detection) > _MERGED)):
             track.correct(frame, detection)
     for track, detection in returns.items():
         track.recover(frame, detection)

@@ -16,6 +16,7 @@ _PASSING_SPEED = 0.015  # In sides a frame.
 _SPREAD, _SPREAD_IN_PASSING = 0.25, 0.08
 _STEERING, _STEERING_IN_PASSING = 0.3, 0.08  # The share of a surprise that changes the velocity.
 _LEARNING_RATE = 0.1
+_USUAL = 0.8  # The response on later frames, as a share of that on the one it learned from.
 _REACH, _REACH_A_FRAME = 1.5, 0.15  # How many of its own sides a lost object may have strayed.
 _PART = 0.75  # A box that shrinks to less in one direction may show only what is not covered.
 _KEPT = 0.6  # How much of what such a box lacks is taken to be still under cover.
@@ -55,14 +56,15 @@ class Track:
         is_in_doubt: Whether it is hidden, or looks less like itself than usual.
         is_disputed: Whether the model's last box for it was far from its own.
         is_passing: Whether it overlaps another track that moves differently.
+        is_mixed_up: Whether that one looks like it, and largely covers it or is covered.
     """
 
     def __init__(self, frame: Pyramid, detection: Detection) -> None:
         self.score = self._recent_score = detection.score
-        self.groundings, self.misses, self.is_passing = 1, 0, False
-        self.velocity, self._moves, self.is_disputed = np.zeros(2), 0, False
+        self.groundings, self.misses = 1, 0
+        self.is_passing = self.is_mixed_up = self.is_disputed = False
+        self.velocity, self._moves = np.zeros(2), 0
         self._colours = np.stack([detection.colours] * 2)  # At first, and lately.
-        self._usual_response = 0.0
         self._filter = CorrelationFilter()
         self._settle(frame, detection.box)
 
@@ -81,10 +83,7 @@ class Track:
         """Search for it around `box`."""
         spread = _SPREAD_IN_PASSING if self.is_passing else _SPREAD
         centre, response = self._filter.locate(frame, _centre_and_size(box)[0], self._size, spread)
-        if self._usual_response:
-            return Sighting(_box_around(centre, self._size), response / self._usual_response)
-        self._usual_response = max(response, 1e-6)
-        return Sighting(_box_around(centre, self._size), 1.0)
+        return Sighting(_box_around(centre, self._size), response / self._usual_response)
 
     def follow(self, frame: Pyramid, sighting: Sighting | None, elapsed: int) -> None:
         """Move towards the sighting as far as it is trusted; with none, stay on course."""
@@ -134,6 +133,8 @@ class Track:
         self._centre, self._size = _centre_and_size(box)
         self._last_seen, self.unseen, self.is_in_doubt = self._centre, 0, False
         self._filter.learn(frame, self._centre, self._size, 1)
+        _, own = self._filter.locate(frame, self._centre, self._size, _SPREAD)
+        self._usual_response = max(_USUAL * own, 1e-6)
 
     def rate(self, detection: Detection | None) -> None:
         """Take in what the model made of it in a key frame, if anything."""
@@ -159,6 +160,9 @@ class Track:
 
     def moves_unlike(self, other: "Track") -> bool:
         return np.hypot(*(self.velocity - other.velocity)) > _PASSING_SPEED * self._side
+
+    def growth(self, detection: Detection) -> float:
+        return _centre_and_size(detection.box)[1].prod() / self._size.prod()
 
     def size_ratio(self, box: np.ndarray) -> float:
         ratios = _centre_and_size(box)[1] / self._size
