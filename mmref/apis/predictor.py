@@ -29,7 +29,7 @@ from mmref.utils.words import split_words
 if TYPE_CHECKING:
     from mmref.apis.tracking.tracker import Tracker
 
-KEY_FRAME_GAP = 6
+KEY_FRAME_GAP = 8
 MAX_EXPRESSIONS = 10_000
 MAX_TOP_K = 1000
 _TEXTS_AT_ONCE = 128  # Each costs a score for every candidate, so memory is bounded by this.

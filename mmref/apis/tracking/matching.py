@@ -31,7 +31,9 @@ def follow_all(frame: Pyramid, tracks: list[Track], elapsed: int) -> None:
         track.is_passing = bool(passed)
         # Where look-alikes cover each other, only their courses tell them apart.
         track.is_mixed_up = any(ious[x] > _COVERING and track.resembles(near[x]) for x in passed)
-        sightings[track] = Sighting(track.box, 0) if track.is_mixed_up else track.look(frame, track.box)
+        sightings[track] = (
+            Sighting(track.box, 0) if track.is_mixed_up else track.look(frame, track.box)
+        )
     # What two tracks both see belongs to the one that expected it there.
     claims = {x: seen.trust * float(box_iou(x.box, seen.box)) for x, seen in sightings.items()}
     taken = np.empty((0, 4))

@@ -82,8 +82,10 @@ class Referents:
     ) -> list[Detection]:
         """Those that are meant from now on. They replace the others if they fit far better."""
         agrees = any(owners.get(detection) in self.meant for detection in chosen)
-        lead = _LEAD_ON_TRIAL if is_on_trial else max(_LEAD, self.score)
-        if not self.meant or (chosen and not agrees and chosen[0].score >= self.score + lead):
+        needed = max(
+            _THERE, self.score + (_LEAD_ON_TRIAL if is_on_trial else max(_LEAD, self.score))
+        )
+        if not self.meant or (chosen and not agrees and chosen[0].score >= needed):
             self._rivals, self.meant = [*self._rivals, *self.meant], {}
             return chosen or guess
         new = [x for x in apart(chosen, list(self.meant)) if owners.get(x) not in self.meant]

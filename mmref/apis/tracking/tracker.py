@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from mmref.apis.predictor import Predictor
 
 # Doubt brings a key frame forward, but each costs this many frames out of a small allowance.
-_KEY_FRAME_COST, _ALLOWANCE = 4, 8
+_KEY_FRAME_COST, _ALLOWANCE = 5, 12
 
 
 @dataclass(frozen=True, kw_only=True)
