@@ -1,11 +1,13 @@
-"""Resident memory over many predictions, and over a long training run. Linux only.
+"""Resident memory over many predictions, over a long video, and over a long training run. Linux only.
 
 python benchmarks/memory.py predict --model realtime
+python benchmarks/memory.py track --model realtime
 python benchmarks/memory.py train rccf_tiny_scenes --epochs 100
 """
 
 import argparse
 import io
+import itertools
 import random
 import resource
 import sys
@@ -14,6 +16,7 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from mmengine.hooks import Hook
 from mmengine.registry import HOOKS
 
@@ -48,6 +51,16 @@ def measure_predictions(args: argparse.Namespace) -> None:
         note_memory(number, args.count, "predictions")
 
 
+def measure_tracking(args: argparse.Namespace) -> None:
+    """Shapes leave on one side and come back on the other, and the scene is cut now and then."""
+    model, rng = mmref.load(args.model), random.Random(0)
+    scenes = (np.array(paint(arrange(rng), rng).resize((480, 480))) for _ in itertools.count())
+    frames = (np.roll(scene, 4 * step, 1) for scene in scenes for step in range(200))
+    answers = model.track(itertools.islice(frames, args.count), "the circle on the left")
+    for number, _ in enumerate(answers, 1):
+        note_memory(number, args.count, "frames")
+
+
 @HOOKS.register_module()
 class MemoryHook(Hook):
     def after_train_iter(self, runner: Any, *args: Any, **kwargs: Any) -> None:
@@ -67,10 +80,15 @@ def measure_training(args: argparse.Namespace) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     jobs = parser.add_subparsers(required=True)
-    predicting, learning = jobs.add_parser("predict"), jobs.add_parser("train")
-    predicting.add_argument("--model")
-    predicting.add_argument("--count", type=int, default=5000)
-    predicting.set_defaults(measure=measure_predictions)
+    for name, measure, count in (
+        ("predict", measure_predictions, 5000),
+        ("track", measure_tracking, 10_000),
+    ):
+        job = jobs.add_parser(name)
+        job.add_argument("--model")
+        job.add_argument("--count", type=int, default=count)
+        job.set_defaults(measure=measure)
+    learning = jobs.add_parser("train")
     learning.add_argument("arguments", nargs=argparse.REMAINDER, help="as for mmref train")
     learning.set_defaults(measure=measure_training)
     args = parser.parse_args()

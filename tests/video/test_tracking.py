@@ -71,6 +71,22 @@ def test_find_all_follows_one_object_after_another_and_forgets_those_that_left()
     assert len(tracker._referents[0].meant) <= 2
 
 
+def test_an_object_is_kept_when_the_light_changes():
+    boxes = [square(10 + 3 * n, 50) for n in range(40)]
+    frames = (painted([box]) * (0.7 if n > 12 else 1) for n, box in enumerate(boxes))
+    assert all(are_right(followed(frame.astype(np.uint8) for frame in frames), boxes))
+
+
+def test_a_wrong_first_answer_gives_way_to_a_much_surer_one():
+    finder, boxes = ColourFinder(), [square(20, 20), square(120, 80)]
+    tracker, finder.sureness = finder.tracker("red"), 0.35
+    for _ in range(10):
+        assert are_right(tracker.update(painted(boxes[:1])), boxes[:1]) == [True]
+    finder.sureness = 0.9
+    *_, answers = (tracker.update(painted(boxes[1:], boxes[:1])) for _ in range(8))
+    assert are_right(answers, boxes[1:]) == [True]
+
+
 def test_a_passing_mistake_of_the_model_is_taken_back():
     finder, frame = ColourFinder(), painted([square(50, 50)])
     tracker, boxes = finder.tracker("red"), []

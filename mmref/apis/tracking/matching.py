@@ -39,7 +39,7 @@ def follow_all(frame: Pyramid, tracks: list[Track], elapsed: int) -> None:
     taken = np.empty((0, 4))
     for track in sorted(near, key=claims.__getitem__, reverse=True):
         is_free = (box_iou(taken, sightings[track].box) < SAME_OBJECT_IOU).all()
-        track.follow(frame, sightings[track] if is_free else None, elapsed)
+        track.follow(frame, sightings[track] if is_free else Sighting(track.box, 0), elapsed)
         if is_free and claims[track] and not track.unseen:
             taken = np.vstack([taken, track.box])
     for track in set(tracks) - set(near):
@@ -58,7 +58,7 @@ def match_all(frame: Pyramid, tracks: list[Track], detections: list[Detection]) 
     returns = _assign(lost, free, nearness)
     for track, detection in pairs.items():
         holds_another = not apart([detection], [x for x in visible if x is not track])
-        if not (track.is_mixed_up or (holds_another and track.growth(detection) > _MERGED)):
+        if not (track.is_mixed_up or (holds_another and track.scales(detection).prod() > _MERGED)):
             track.correct(frame, detection)
     for track, detection in returns.items():
         track.recover(frame, detection)

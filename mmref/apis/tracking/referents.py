@@ -14,7 +14,7 @@ from mmref.structures.answers import MAX_OBJECTS, choose_objects, distinct_objec
 from mmref.structures.geometry import box_iou
 
 _THERE = 0.3  # The least score that shows the text to fit.
-_LEAD, _LEAD_ON_TRIAL = 0.3, 0.1  # By how much another object must score more, to take over.
+_LEAD, _LEAD_ON_TRIAL = 0.3, 0.05
 _MAX_RIVALS, _SPARE_DETECTIONS = 4, 24
 _MISSES_TO_FORGET = 12
 
@@ -42,7 +42,7 @@ class Referents:
 
     @property
     def is_in_doubt(self) -> bool:
-        is_shaky = any(track.is_in_doubt or track.is_disputed for track in self.meant)
+        is_shaky = any(x.is_in_doubt or x.is_disputed or x.misses == 1 for x in self.meant)
         return is_shaky or self._is_on_trial or not self.is_there
 
     @property
@@ -82,10 +82,8 @@ class Referents:
     ) -> list[Detection]:
         """Those that are meant from now on. They replace the others if they fit far better."""
         agrees = any(owners.get(detection) in self.meant for detection in chosen)
-        needed = max(
-            _THERE, self.score + (_LEAD_ON_TRIAL if is_on_trial else max(_LEAD, self.score))
-        )
-        if not self.meant or (chosen and not agrees and chosen[0].score >= needed):
+        is_better = chosen and not agrees and chosen[0].score >= self._to_take_over(is_on_trial)
+        if is_better or not self.meant:
             self._rivals, self.meant = [*self._rivals, *self.meant], {}
             return chosen or guess
         new = [x for x in apart(chosen, list(self.meant)) if owners.get(x) not in self.meant]
@@ -93,6 +91,16 @@ class Referents:
             return [x for x in new if x.score >= CREDIBLE]
         # A newcomer joins a plural text's set. An old rival was passed over, and stays so.
         return [x for x in new if agrees and (x not in owners or owners[x].groundings <= TRIAL)]
+
+    def _to_take_over(self, is_on_trial: bool) -> float:
+        """The score with which another object shows that the first choice was a mistake."""
+        least = 0.0 if self._finds_sets else _THERE  # Such a model chooses even where nothing is.
+        if is_on_trial:
+            return max(least, self.score + _LEAD_ON_TRIAL)
+        is_gone = all(track.unseen for track in self.meant)
+        if not self.is_there or (is_gone and self.score < _THERE):
+            return least  # A weak guess is not waited for.
+        return self.score + max(_LEAD, self.score)
 
     def _forget(self) -> None:
         """What has gone makes room, but a text's one object is awaited for ever."""
@@ -117,5 +125,5 @@ class Referents:
 
 
 def _is_rival(frame: Pyramid, track: Track, detection: Detection) -> bool:
-    is_credible = detection.score >= CREDIBLE and track.size_ratio(detection.box) < 2
+    is_credible = detection.score >= CREDIBLE and track.size_ratio(detection) < 2
     return is_credible or track.could_be(frame, detection)

@@ -13,11 +13,12 @@ TRIAL = 3  # Groundings, over which a new track's score may still fall.
 ALIKE, UNLIKE = 0.8, 0.55  # Likenesses of colour.
 _WEAK, _STRONG = 0.35, 0.7  # Strengths of a sighting.
 _PASSING_SPEED = 0.015  # In sides a frame.
-_SPREAD, _SPREAD_IN_PASSING = 0.25, 0.08
+_SPREAD, _SPREAD_IN_PASSING = 0.25, 0.08  # Of its place, as a share of the filter's window.
 _STEERING, _STEERING_IN_PASSING = 0.3, 0.08  # The share of a surprise that changes the velocity.
 _LEARNING_RATE = 0.1
 _USUAL = 0.8  # The response on later frames, as a share of that on the one it learned from.
 _REACH, _REACH_A_FRAME = 1.5, 0.15  # How many of its own sides a lost object may have strayed.
+_FRAMES_A_MISS = 4
 _PART = 0.75  # A box that shrinks to less in one direction may show only what is not covered.
 _KEPT = 0.6  # How much of what such a box lacks is taken to be still under cover.
 
@@ -85,14 +86,13 @@ class Track:
         centre, response = self._filter.locate(frame, _centre_and_size(box)[0], self._size, spread)
         return Sighting(_box_around(centre, self._size), response / self._usual_response)
 
-    def follow(self, frame: Pyramid, sighting: Sighting | None, elapsed: int) -> None:
-        """Move towards the sighting as far as it is trusted; with none, stay on course."""
-        sighting = sighting or Sighting(self.box, 0.0)
+    def follow(self, frame: Pyramid, sighting: Sighting, elapsed: int) -> None:
+        """Move towards the sighting as far as it is trusted, or else stay on course."""
         trust = sighting.trust
         surprise = trust * (_centre_and_size(sighting.box)[0] - self._centre)
         centre = self._centre + (surprise / 2 if self.is_passing else surprise)
         alike = self.likeness(colours_in(frame, centre, self._size))
-        self.is_in_doubt = trust < 1 or alike < (ALIKE if self.unseen else (ALIKE + UNLIKE) / 2)
+        self.is_in_doubt = trust < 1 or alike < ALIKE
         is_outside = (centre < 0).any() or (centre > frame.size).any()
         if is_outside or (alike < UNLIKE and trust < 1) or (self.unseen and self.is_in_doubt):
             self.unseen, self.is_in_doubt = self.unseen + elapsed, True
@@ -126,7 +126,7 @@ class Track:
         self._settle(frame, _box_around(centre, size))
 
     def _is_part(self, detection: Detection) -> bool:
-        shares = _centre_and_size(detection.box)[1] / self._size
+        shares = self.scales(detection)
         return bool(shares.min() < _PART * min(1, shares.max()))
 
     def _settle(self, frame: Pyramid, box: np.ndarray) -> None:
@@ -147,7 +147,8 @@ class Track:
     def remoteness(self, box: np.ndarray) -> float:
         """From 0, on its course, to 1, as far as it can have got. Turning back counts as half."""
         centre = _centre_and_size(box)[0]
-        reach = self._side * (_REACH + _REACH_A_FRAME * max(self.unseen, 4 * self.misses))
+        lost_for = max(self.unseen, _FRAMES_A_MISS * self.misses)
+        reach = self._side * (_REACH + _REACH_A_FRAME * lost_for)
         ahead, back = (np.hypot(*(centre - x)) / reach for x in (self._centre, self._last_seen))
         return min(ahead, (1 + back) / 2)
 
@@ -161,17 +162,18 @@ class Track:
     def moves_unlike(self, other: "Track") -> bool:
         return np.hypot(*(self.velocity - other.velocity)) > _PASSING_SPEED * self._side
 
-    def growth(self, detection: Detection) -> float:
-        return _centre_and_size(detection.box)[1].prod() / self._size.prod()
+    def scales(self, detection: Detection) -> np.ndarray:
+        """The detection's width and height, as shares of its own."""
+        return _centre_and_size(detection.box)[1] / self._size
 
-    def size_ratio(self, box: np.ndarray) -> float:
-        ratios = _centre_and_size(box)[1] / self._size
+    def size_ratio(self, detection: Detection) -> float:
+        ratios = self.scales(detection)
         return max(*ratios, *1 / ratios)
 
     def could_be(self, frame: Pyramid, detection: Detection) -> bool:
         """Whether the filter would take the detection for this object."""
         alike = self.likeness(detection.colours)
-        if alike < UNLIKE or self.size_ratio(detection.box) > 1.5:
+        if alike < UNLIKE or self.size_ratio(detection) > 1.5:
             return False
         box, strength = self.look(frame, detection.box)
         is_strong = strength >= (_WEAK if alike >= ALIKE else _STRONG)
