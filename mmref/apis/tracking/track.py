@@ -20,7 +20,7 @@ _USUAL = 0.8  # The response on later frames, as a share of that on the one it l
 _REACH, _REACH_A_FRAME = 1.5, 0.15  # How many of its own sides a lost object may have strayed.
 _FRAMES_A_MISS = 4
 _PART = 0.75  # A box that shrinks to less in one direction may show only what is not covered.
-_KEPT = 0.6  # How much of what such a box lacks is taken to be still under cover.
+_KEPT = 0.85  # How much of what such a box lacks is taken to be still under cover.
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +55,7 @@ class Track:
         unseen: For how many frames it has been hidden.
         misses: In how many groundings in a row the model has not found it.
         is_in_doubt: Whether it is hidden, or looks less like itself than usual.
-        is_disputed: Whether the model's last box for it was far from its own.
+        is_disputed: Whether the model's last box for it was far from where it was expected.
         is_passing: Whether it overlaps another track that moves differently.
         is_mixed_up: Whether that one looks like it, and largely covers it or is covered.
     """
@@ -124,6 +124,7 @@ class Track:
             slack = (self._size - size).clip(0) * _KEPT / 2
             centre, size = self._centre.clip(centre - slack, centre + slack), size + 2 * slack
         self._settle(frame, _box_around(centre, size))
+        self.is_disputed = True
 
     def _is_part(self, detection: Detection) -> bool:
         shares = self.scales(detection)
