@@ -37,7 +37,8 @@ class EachAlone:
         answers = model.ground(
             photo, texts, args.top_k or 1, args.min_score, find_all=args.all, masks=args.masks
         )
-        return Answered(image, image.size, answers, item.picture and model.explain(photo, texts))
+        reasons = model.explain(photo, texts) if item.picture else None
+        return Answered(image, image.size, answers, reasons)
 
 
 class Following:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from mmref.structures.answers import Answer, Explanation
+from mmref.structures.answers import Answer, Box, Explanation
 from mmref.structures.masks import CroppedMask
 from mmref.utils.errors import MMRefError
 from mmref.utils.files import staged
@@ -66,12 +66,15 @@ def draw_masks(picture: Image.Image, masks: Iterable[CroppedMask], scale: float)
 def answer_marks(answer: Answer, truth: Any = None) -> list[Mark]:
     """`truth` is a true box, or any number of them as (n, 4)."""
     true_boxes = np.reshape([] if truth is None else truth, (-1, 4))
-    boxes: list = [found.box for found in answer.objects] or [answer.box]
     return [
         *((box, TRUTH, 5) for box in true_boxes),
         *((other.box, RUNNER_UP, 1) for other in answer.others),
-        *((box, ANSWER, 3) for box in boxes),
+        *((box, ANSWER, 3) for box in _boxes(answer)),
     ]
+
+
+def _boxes(answer: Answer) -> list[Box]:
+    return [found.box for found in answer.objects] or ([answer.box] if answer.box else [])
 
 
 def why_no_box(answer: Answer) -> str:
@@ -114,7 +117,7 @@ def draw_frame(frame: Image.Image, answers: Sequence[Answer]) -> Image.Image:
     pen = ImageDraw.Draw(picture)
     for answer, colour in zip(answers, itertools.cycle(_MASK_COLOURS)):
         text = " ".join(answer.text.split())
-        for box in filter(None, [found.box for found in answer.objects] or [answer.box]):
+        for box in _boxes(answer):
             pen.rectangle(box, outline=colour, width=width)
             length = font(size).getlength(text) + 2 * width
             x, y = max(0, min(box[0], frame.width - length)), max(0, box[1] - 1.25 * size)

@@ -112,6 +112,13 @@ def test_a_recording_on_a_server_gives_every_frame(serve, tmp_path):
     assert [frame.seconds for frame in frames] == pytest.approx(np.arange(40) / 10)
 
 
+def test_a_playlist_on_a_server_cannot_open_a_local_file(serve, tmp_path):
+    video = write_video(tmp_path / "clip.mp4", "mp4v")
+    playlist = f"#EXTM3U\n#EXT-X-TARGETDURATION:4\n#EXTINF:4,\n{video.as_uri()}\n#EXT-X-ENDLIST\n"
+    with pytest.raises(MMRefError):
+        list(live_frames(serve([playlist.encode()], kind="application/vnd.apple.mpegurl")))
+
+
 def test_a_stream_that_stalls_fails_after_its_frames(serve, monkeypatch):
     monkeypatch.setattr("mmref.utils.live.PATIENCE", 1)
     is_over = threading.Event()

@@ -60,6 +60,11 @@ class Track:
         is_mixed_up: Whether that one looks like it, and largely covers it or is covered.
     """
 
+    unseen: int
+    _centre: np.ndarray
+    _size: np.ndarray
+    _usual_response: float
+
     def __init__(self, frame: Pyramid, detection: Detection) -> None:
         self.score = self._recent_score = detection.score
         self.groundings, self.misses = 1, 0
