@@ -1,4 +1,4 @@
-"""Resident memory over many predictions, over a long video, and over a long training run. Linux only.
+"""Resident memory over many predictions, a long video, and a long training run. Linux only.
 
 python benchmarks/memory.py predict --model realtime
 python benchmarks/memory.py track --model realtime

@@ -51,7 +51,7 @@ def match_all(frame: Pyramid, tracks: list[Track], detections: list[Detection]) 
     visible = [track for track in tracks if not track.unseen]
     pairs = _assign(visible, detections, _continuity(visible, detections))
     unfound = [track for track in tracks if track not in pairs]
-    lost = [x for x in unfound if x.unseen or ((x.misses or x.is_in_doubt) and not x.is_passing)]
+    lost = [x for x in unfound if x.unseen or ((x.misses or x.is_shaky) and not x.is_passing)]
     free = apart(detections, [track for track in tracks if track not in lost])
     free = [x for x in free if any(_may_be_back(frame, track, x) for track in lost)]
     nearness = np.array([[_nearness(track, x) for x in free] for track in lost], ndmin=2)

@@ -42,7 +42,7 @@ class Referents:
 
     @property
     def is_in_doubt(self) -> bool:
-        is_shaky = any(x.is_in_doubt or x.is_disputed or x.misses == 1 for x in self.meant)
+        is_shaky = any(track.is_shaky or track.misses == 1 for track in self.meant)
         return is_shaky or self._is_on_trial or not self.is_there
 
     @property

@@ -55,7 +55,8 @@ class Track:
         unseen: For how many frames it has been hidden.
         misses: In how many groundings in a row the model has not found it.
         is_in_doubt: Whether it is hidden, or looks less like itself than usual.
-        is_disputed: Whether the model's last box for it was far from where it was expected.
+        is_disputed: Whether its box awaits a second opinion: it has just come back, or the
+            model's last box was far off.
         is_passing: Whether it overlaps another track that moves differently.
         is_mixed_up: Whether that one looks like it, and largely covers it or is covered.
     """
@@ -77,6 +78,10 @@ class Track:
     @property
     def box(self) -> np.ndarray:
         return _box_around(self._centre, self._size)
+
+    @property
+    def is_shaky(self) -> bool:
+        return self.is_in_doubt or self.is_disputed
 
     @property
     def _side(self) -> float:
@@ -103,6 +108,7 @@ class Track:
             self.unseen, self.is_in_doubt = self.unseen + elapsed, True
             return
         self._moves += 1
+        self.is_disputed |= bool(self.unseen)
         steering = max(1 / self._moves, _STEERING_IN_PASSING if self.is_passing else _STEERING)
         self.velocity = self.velocity + steering * surprise / (elapsed + self.unseen)
         self._centre, self._last_seen, self.unseen = centre, centre, 0
@@ -116,8 +122,9 @@ class Track:
         iou = float(box_iou(self.box, detection.box))
         gain = max(detection.score**0.5, iou - 0.4)
         # A box that is far off is believed only when the next key frame bears it out.
-        self.is_disputed = iou < SAME_OBJECT_IOU and not self.is_disputed
-        if self.is_disputed or self._is_part(detection):
+        is_part = self._is_part(detection)
+        self.is_disputed = is_part if self.is_disputed else iou < SAME_OBJECT_IOU
+        if self.is_disputed or is_part:
             gain /= 4
         self._colours[1] += gain * detection.score**0.5 / 2 * (detection.colours - self._colours[1])
         self._settle(frame, self.box + gain * (detection.box - self.box))
