@@ -7,7 +7,9 @@ model = dict(
     text_encoder=dict(phrases=False),
     stage=dict(imagines=True, pool=12),
     head=dict(dropout=0.05, appearance_dropout=0.05, word_dropout=0.0, refines=False),
-    generator=dict(kinds=dict(position=0.6, relation=0.6, other=0.6, every=0.5, both=2.5)),
+    generator=dict(
+        kinds=dict(position=0.6, relation=0.6, other=0.6, every=0.5, both=2.5, missing_detail=0)
+    ),
 )
 
 optim_wrapper = dict(optimizer=dict(lr=2e-3))

@@ -39,6 +39,7 @@ model = dict(
             missing_thing=0.6,
             missing_category=0.4,
             missing_colour=0.5,
+            missing_detail=0.8,
             gibberish=0.1,
         ),
     ),

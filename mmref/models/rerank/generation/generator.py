@@ -18,7 +18,7 @@ from mmref.models.rerank.owl_text import OwlTextEncoder
 from mmref.utils.errors import MMRefError
 
 _TRIES = 4
-_SHORT_TEXT = re.compile(r"(?=.{1,60}$)\W*(\w+\W+){0,7}\w+\W*")
+_SHORT_TEXT = re.compile(r"(?=.{1,80}$)\W*(\w+\W+){0,11}\w+\W*")
 
 
 @MODELS.register_module()

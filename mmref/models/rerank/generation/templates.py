@@ -3,11 +3,20 @@
 import re
 import string
 from collections.abc import Callable
+from itertools import chain
 from random import Random
 
 import numpy as np
 
-from mmref.models.rerank.generation.nouns import BODY_PARTS, CLOTHES, PARTS, PEOPLE, plural
+from mmref.models.rerank.generation.nouns import (
+    ADJECTIVES,
+    BODY_PARTS,
+    CLOTHES,
+    NOUNS,
+    PARTS,
+    PEOPLE,
+    plural,
+)
 from mmref.models.rerank.generation.scene import PLAIN_COLOURS, Expression, Group, Scene
 
 Template = Callable[[Scene, Random], Expression | None]
@@ -30,6 +39,9 @@ _COMMANDS = (
     *("give me {}", "take {}", "could you pass me {}", "highlight {}", "i am looking for {}"),
 )
 _COLOUR_WORD = re.compile(rf"\b({'|'.join(PLAIN_COLOURS)})\b")
+_DETAILS = {*NOUNS, *PLAIN_COLOURS, *chain(*ADJECTIVES.values())} - {
+    *("person", "guy", "one", "top", "back", "background", "his", "her", "their", "some")
+}
 _PERSON_WORD = re.compile(rf"\b({'|'.join(PEOPLE)}|shirt|jacket)\b")
 
 
@@ -282,6 +294,19 @@ def missing_colour(scene: Scene, rng: Random) -> Expression | None:
     )
 
 
+def missing_detail(scene: Scene, rng: Random) -> Expression | None:
+    """Another photo's expression with two details that nobody mentions here. Few of those fit."""
+    said = {word for x in (*scene.written, *scene.annotated) for word in x[0].split()}
+    said |= {x.name for x in scene.found if x.name not in PEOPLE}
+    here = {x.name for x in scene.annotated}
+    texts = [
+        text
+        for text, category in scene.elsewhere
+        if category in here and len(_DETAILS.intersection(text.split()) - said) >= 2
+    ]
+    return Expression(rng.choice(texts)) if texts else None
+
+
 def gibberish(scene: Scene, rng: Random) -> Expression:
     """Struck keys, or words of no language."""
 
@@ -299,6 +324,7 @@ TEMPLATES: dict[str, Template] = {
     template.__name__: template
     for template in (
         *(name, position, size, relation, part, owner, colour, not_colour, other),
-        *(every, outer_two, both, missing_thing, missing_category, missing_colour, gibberish),
+        *(every, outer_two, both, missing_thing, missing_category, missing_colour),
+        *(missing_detail, gibberish),
     )
 }
