@@ -6,3 +6,8 @@ model = dict(frame=dict(size=256), shortlist=16)
 init_model = "realtime"
 
 val_dataloader = test_dataloader = train_dataloader = dict(dataset=dict(frame=model["frame"]))
+param_scheduler = [
+    dict(type="LinearLR", start_factor=0.05, end=0.4),
+    dict(type="CosineAnnealingLR", begin=0.4, end=5, eta_min_ratio=0.02),
+]
+train_cfg = dict(max_epochs=5, val_interval=5)

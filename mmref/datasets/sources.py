@@ -14,6 +14,7 @@ from mmref.utils.garbage import collection_paused
 
 COCO_SETS = ("refcoco", "refcoco+", "refcocog")
 COCO_PHOTOS = "images/mscoco/images/train2014"
+FOLDER_TABLE = "labels.csv"  # Where `mmref label` keeps a folder's labels.
 
 _COLLECTION_FOLDERS = [
     COCO_PHOTOS,
@@ -98,7 +99,7 @@ def open_sources(
     """Read the sets that `path` stands for.
 
     Args:
-        path: A refer root, one set's folder, an annotation file, or a list of those.
+        path: A refer root, one set's folder, an annotation file, a labelled folder, or a list.
         sets: The sets to take from a root; all by default. Ignored for other paths.
         scheme: The split scheme of refer sets; unc or else umd by default.
         images: The folder of the photos, if they are not in a usual place.
@@ -136,6 +137,8 @@ def _files(path: Path, sets: Sequence[str] | None, scheme: str | None) -> list[P
         return [path]
     if refer.schemes_in(path):
         return [refer.refs_file(path, scheme)]
+    if (path / FOLDER_TABLE).is_file():
+        return [path / FOLDER_TABLE]
     return [refer.refs_file(folder, scheme) for folder in _set_folders(path, sets)]
 
 

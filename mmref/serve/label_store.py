@@ -13,13 +13,12 @@ from typing import Self
 
 from filelock import FileLock, Timeout
 
+from mmref.datasets.sources import FOLDER_TABLE
 from mmref.datasets.writers.editing import EditableTable, Label
 from mmref.serve.folder import PhotoFolder
 from mmref.serve.limits import BusyError
 from mmref.utils.errors import MMRefError
 from mmref.utils.files import MAX_FILE_BYTES, check_file_size, staged
-
-TABLE = "labels.csv"
 
 Photos = Mapping[str, Sequence[Label]]
 
@@ -37,7 +36,7 @@ class LabelStore:
 
     def __init__(self, folder: PhotoFolder) -> None:
         self.folder, self._turn = folder, threading.RLock()
-        self._claim = FileLock(folder.inside(f".{TABLE}.lock"), thread_local=False)
+        self._claim = FileLock(folder.inside(f".{FOLDER_TABLE}.lock"), thread_local=False)
         self._stamp: tuple | None = None
         self._saved: dict[str, set[str]] = {}  # The ids that this process has written, by photo.
         self._backup: Path | None = None
@@ -74,12 +73,12 @@ class LabelStore:
             notes = []
             if self._backup and self._backup.exists():
                 notes += [
-                    f"Another program took labels out of {TABLE}. To get them back, drop "
+                    f"Another program took labels out of {FOLDER_TABLE}. To get them back, drop "
                     f"{self._backup.name} here. If not, delete that file."
                 ]
             if count := table.unusable:
                 rows = f"{count:,} row{'s' * (count > 1)}"
-                notes += [f"{rows} of {TABLE} cannot be shown. `mmref check` says why."]
+                notes += [f"{rows} of {FOLDER_TABLE} cannot be shown. `mmref check` says why."]
             if left_out := self.folder.left_out:
                 notes += [f"Left out: {len(left_out):,}. {left_out[0]}"]
             reply: dict = {"revision": self._revision, "notes": notes}
@@ -120,7 +119,7 @@ class LabelStore:
             yield self._table
 
     def _stamp_now(self) -> tuple:
-        if not (file := self.folder.inside(TABLE)).exists():
+        if not (file := self.folder.inside(FOLDER_TABLE)).exists():
             return ()
         check_file_size(file, MAX_FILE_BYTES, "Divide the photos among several folders.")
         status = file.stat()
@@ -128,7 +127,7 @@ class LabelStore:
 
     def _refresh(self) -> None:
         while (stamp := self._stamp_now()) != self._stamp:  # Also if it changed while being read.
-            table = EditableTable(self.folder.inside(TABLE))
+            table = EditableTable(self.folder.inside(FOLDER_TABLE))
             if any(ids - table.labels.get(photo, {}).keys() for photo, ids in self._saved.items()):
                 self._back_up()
             self._table, self._stamp, self._revision = table, stamp, secrets.token_hex(8)
@@ -141,7 +140,7 @@ class LabelStore:
         self._saved.clear()
 
     def _write(self, photos: Photos) -> None:
-        table, file = self._table, self.folder.inside(TABLE)
+        table, file = self._table, self.folder.inside(FOLDER_TABLE)
         old = {photo: table.labels.get(photo, {}) for photo in photos}
         self._stamp = None  # If this fails, the table in memory is not the one on the disk.
         content = table.put(photos)
@@ -151,7 +150,7 @@ class LabelStore:
                 if file.exists():
                     shutil.copymode(file, draft)
                 if (file.read_bytes() if file.exists() else b"") != table.content:
-                    raise StaleError(f"{TABLE} was changed meanwhile.")
+                    raise StaleError(f"{FOLDER_TABLE} was changed meanwhile.")
         except MMRefError as error:
             raise BusyError(f"{error} Close it in other programs, or make room.") from error
         table.content, self._revision = content, secrets.token_hex(8)

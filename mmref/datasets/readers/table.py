@@ -45,13 +45,13 @@ Rows = Iterable[tuple[int, dict[str, Any] | MMRefError]]
 
 def read_delimited(file: Path, with_masks: bool = False) -> Annotations:
     """Read CSV or TSV. A row's number is its line in the file."""
-    header_line, delimiter, header = _find_header(file)
+    header_line, delimiter, header = find_header(file)
     # Semicolons are what spreadsheets write where the comma is the decimal mark.
     usual_mark = None if delimiter == ";" else "."
     return _read_rows(
         file,
         header,
-        lambda: _delimited_rows(file, header_line, delimiter, header),
+        lambda: delimited_rows(file, header_line, delimiter, header),
         with_masks,
         usual_mark,
     )
@@ -100,7 +100,7 @@ def guarded(text: str) -> str:
     return _GUARD + text if _FORMULA.match(text) else text
 
 
-def _unguarded(text: str) -> str:
+def unguarded(text: str) -> str:
     return text.removeprefix(_GUARD) if _FORMULA.match(text) else text
 
 
@@ -108,12 +108,16 @@ def _column_name(cell: str) -> str:
     return cell.strip().casefold()
 
 
-def _find_header(file: Path) -> tuple[int, str, list[str]]:
+def find_header(file: Path) -> tuple[int, str, list[str]]:
     """The line, separator and names that give the most known columns. Titles may come before."""
     with open_text(file) as handle:
         lines = list(itertools.islice(handle, HEADER_WITHIN_LINES))
     readings = [
-        (number, delimiter, [_column_name(cell) for cell in next(_split([start], delimiter), [])])
+        (
+            number,
+            delimiter,
+            [_column_name(cell) for cell in next(split_rows([start], delimiter), [])],
+        )
         for number, line in enumerate(lines, 1)
         if (start := line[:HEADER_WITHIN_CHARACTERS].strip("\r\n")).strip()
         for delimiter in ",;\t|"
@@ -123,14 +127,14 @@ def _find_header(file: Path) -> tuple[int, str, list[str]]:
     return max(readings, key=lambda reading: len(COLUMNS.intersection(reading[2])))
 
 
-def _split(lines: Iterable[str], delimiter: str) -> Any:
+def split_rows(lines: Iterable[str], delimiter: str) -> Any:
     return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
 
 
-def _delimited_rows(file: Path, header_line: int, delimiter: str, header: list[str]) -> Rows:
+def delimited_rows(file: Path, header_line: int, delimiter: str, header: list[str]) -> Rows:
     width = max(index for index, name in enumerate(header, 1) if name)
     with open_text(file) as handle:
-        reader = _split(itertools.islice(handle, header_line, None), delimiter)
+        reader = split_rows(itertools.islice(handle, header_line, None), delimiter)
         next_row = header_line + 1
         try:
             for cells in reader:
@@ -162,7 +166,7 @@ def _swallows_rows(cells: list[str], delimiter: str) -> bool:
     return any(sum(piece.strip()[:1].isdigit() for piece in cell) >= 4 for cell in pieces)
 
 
-def _box_columns(file: Path, header: Sequence[str]) -> tuple[str, ...]:
+def box_columns_of(file: Path, header: Sequence[str]) -> tuple[str, ...]:
     if repeated := sorted(name for name in COLUMNS if header.count(name) > 1):
         raise MMRefError(f"{file} has the column {repeated[0]!r} twice. Keep one.")
     forms = [form for form in (CORNERS, SIZED) if set(form) <= set(header)]
@@ -190,7 +194,7 @@ def _read_rows(
     with_masks: bool,
     usual_mark: str | None = ".",
 ) -> Annotations:
-    box_columns = _box_columns(file, header)
+    box_columns = box_columns_of(file, header)
 
     def column_cells(columns: Sequence[str]) -> Iterator[Any]:
         whole_rows = (cells for _, cells in rows() if isinstance(cells, dict))
@@ -206,7 +210,7 @@ def _read_rows(
         if isinstance(cells, MMRefError):
             collector.reject(row, None, cells)
             continue
-        name, text = _text(cells.get("image")), _unguarded(_text(cells.get("text")))
+        name, text = _text(cells.get("image")), unguarded(_text(cells.get("text")))
         has_box = any(_text(cells.get(key)) for key in box_columns)
         if not (name or text or has_box):
             continue
@@ -225,7 +229,7 @@ def _read_rows(
                 target_sets.add(row, split, raw, text, count, None)
                 continue
             box = corners(values, box_columns)
-            category = _unguarded(_text(cells.get("category")))
+            category = unguarded(_text(cells.get("category")))
             target = collector.add_object(row, split, raw, box, category)
             if with_masks:
                 raw.add_mask(row, target, _mask(cells.get("mask"), file))

@@ -99,9 +99,9 @@ class EditableTable:
             self._index(photo, rows)
 
     def _read(self, file: Path) -> list[_Row]:
-        start, self._delimiter, self._header = reader._find_header(file)
-        self._form = reader._box_columns(file, self._header)
-        parsed = list(reader._delimited_rows(file, start, self._delimiter, self._header))
+        start, self._delimiter, self._header = reader.find_header(file)
+        self._form = reader.box_columns_of(file, self._header)
+        parsed = list(reader.delimited_rows(file, start, self._delimiter, self._header))
         lines = io.StringIO(self.content.decode("utf-8-sig", "replace"), newline="").readlines()
         self._title = "".join(lines[: start - 1])
         self._heading = "".join(lines[start - 1 : start]).rstrip("\r\n")
@@ -111,7 +111,7 @@ class EditableTable:
             if isinstance(cells, MMRefError):
                 raise MMRefError(f"{file}, row {number}: {cells}")
             rows.append(_Row("".join(lines[number - 1 : end - 1]).rstrip("\r\n"), cells))
-        if rows and len(list(reader._split([rows[-1].text, "next"], self._delimiter))) < 2:
+        if rows and len(list(reader.split_rows([rows[-1].text, "next"], self._delimiter))) < 2:
             raise MMRefError(f"{file}, row {parsed[-1][0]}: A quotation mark is never closed.")
         return rows
 
@@ -134,9 +134,9 @@ class EditableTable:
         times: Counter[str] = Counter()
         for group in groups.values():
             first = group[0]
-            text = reader._unguarded(first.get("text"))
+            text = reader.unguarded(first.get("text"))
             targets = {x.box: Target(x.box, x.get("mask")) for x in group if x.box}
-            name = reader._unguarded(first.get("mmref_id"))
+            name = reader.unguarded(first.get("mmref_id"))
             name = name or "r" + hashlib.sha1(repr((text, *targets)).encode()).hexdigest()[:11]
             times[name] += 1
             name += f"~{times[name]}" * (times[name] > 1)
@@ -242,7 +242,7 @@ class EditableTable:
                     row.text += self._delimiter * missing
 
     def _cells_in(self, text: str) -> list[str]:
-        return next(reader._split([text], self._delimiter))
+        return next(reader.split_rows([text], self._delimiter))
 
 
 def _quoted(cell: str) -> str:
