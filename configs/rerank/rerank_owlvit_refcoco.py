@@ -23,11 +23,12 @@ model = dict(
     generator=dict(
         type="ExpressionGenerator",
         kinds=dict(
-            phrase=2.8,
-            name=1.4,
+            phrase=5.0,
+            name=1.2,
             position=0.3,
             size=0.1,
             relation=0.3,
+            subject=0.7,
             part=0.6,
             owner=0.4,
             colour=0.3,
@@ -39,7 +40,7 @@ model = dict(
             missing_thing=0.6,
             missing_category=0.4,
             missing_colour=0.5,
-            missing_detail=0.8,
+            missing_detail=0.6,
             gibberish=0.1,
         ),
     ),

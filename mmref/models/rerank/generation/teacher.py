@@ -9,7 +9,7 @@ from torch import Tensor
 
 from mmref.models.base import Features
 from mmref.models.rerank.appearance import BANDS, colour_meanings
-from mmref.models.rerank.generation.nouns import ADJECTIVES, NOUNS, PEOPLE, STUFF
+from mmref.models.rerank.generation.nouns import ADJECTIVES, CLOTHES, NOUNS, PEOPLE, STUFF
 from mmref.models.rerank.generation.scene import Expression, Group, Scene
 from mmref.models.rerank.owl_evidence import cell_logits
 from mmref.models.rerank.owl_text import OwlTextEncoder
@@ -18,9 +18,11 @@ from mmref.structures.answers import Candidate, distinct_objects
 # OWL-ViT's best score is about 0.3 for a name that the photo has, and 0.03 for one that it lacks.
 _SURE, _POSSIBLE = 0.2, 0.03
 _NEAR_THE_BEST, _FAR_FROM_THE_BEST = 0.75, 0.35
-_EVEN_ODDS = 0.02  # People mostly ask for what is there, so a low score is enough.
+_EVEN_ODDS = 0.008  # People mostly ask for what is there, so a low score is enough.
 _MOST_GROUPS = 6
-_SHARPNESS, _LEANING_TO_LARGE = 2.5, 0.4
+_SHARPNESS, _LEANING_TO_LARGE = 3.5, 0.5
+# In RefCOCO "blue shirt" is a person, so it takes more examples to teach that it is a shirt too.
+_HOW_OFTEN_ASKED = np.array([3 if noun in CLOTHES else 1 for noun in NOUNS])
 
 
 class Teacher:
@@ -53,7 +55,7 @@ class Teacher:
                 rows = dict.fromkeys(scene.row_of(np.array(x.box)) for x in found)
                 scene.found.append(Group(NOUNS[row], tuple(rows)))
 
-        weights = (fitting.astype(float) - _POSSIBLE).clip(0, 2 * _SURE) ** 1.5
+        weights = (fitting.astype(float) - _POSSIBLE).clip(0, 2 * _SURE) ** 1.25 * _HOW_OFTEN_ASKED
         chosen = rng.choices(range(len(NOUNS)), weights.tolist(), k=count) if weights.any() else []
         return [_describe(NOUNS[row], scene, scores[row].argmax(), rng) for row in chosen]
 
@@ -97,8 +99,10 @@ def _describe(noun: str, scene: Scene, cell: int, rng: Random) -> str:
     words, draw = [noun], rng.random()
     if draw < 0.3:
         words.insert(0, rng.choice(ADJECTIVES[noun]))
-    if 0.25 < draw < 0.6 and noun not in PEOPLE:
+    if 0.22 < draw < (0.8 if noun in CLOTHES else 0.55) and noun not in PEOPLE:
         words.insert(-1, scene.main_colour(cell, rng))
+    if rng.random() < 0.12:  # The last noun of a compound is what it means.
+        words.insert(-1, rng.choice(NOUNS))
     has_determiner = words[0] in ("his", "her", "their", "some", "one")
     return " ".join(
         words if has_determiner else [rng.choice(("", "", "", "the", "the", "a")), *words]

@@ -38,6 +38,11 @@ _COMMANDS = (
     *("can you find {}", "please get {}", "i want {}", "follow {}", "move {}", "segment {}"),
     *("give me {}", "take {}", "could you pass me {}", "highlight {}", "i am looking for {}"),
 )
+_LINKS = (
+    *("on", "in", "at", "with", "behind", "in front of", "near", "against", "facing", "passing"),
+    *("standing by", "sitting on", "lying on", "going past", "moving towards", "holding", "along"),
+    *("carrying", "riding", "looking at", "that is close to", "touching", "across from"),
+)
 _COLOUR_WORD = re.compile(rf"\b({'|'.join(PLAIN_COLOURS)})\b")
 _DETAILS = {*NOUNS, *PLAIN_COLOURS, *chain(*ADJECTIVES.values())} - {
     *("person", "guy", "one", "top", "back", "background", "his", "her", "their", "some")
@@ -99,7 +104,7 @@ def position(scene: Scene, rng: Random) -> Expression | None:
         wordings += [f"middle {noun}", f"{noun} in the middle"] * (2 * rank + 1 == len(order))
     else:
         wordings += [f"{side} {noun}", f"{side}most {noun}", f"{noun} on the {side}"] * 2
-    return _one(group, order[rank], the(rng.choice(wordings), rng))
+    return _one(group, int(order[rank]), the(rng.choice(wordings), rng))
 
 
 def size(scene: Scene, rng: Random) -> Expression | None:
@@ -114,7 +119,7 @@ def _landmark(scene: Scene, rng: Random) -> Expression | None:
     if scene.written and rng.random() < 0.25:
         return rng.choice(scene.written)
     group = _group(scene, rng, 1, 1)
-    return group and Expression(f"the {group.name}", group.rows)
+    return Expression(f"the {group.name}", group.rows) if group else None
 
 
 def relation(scene: Scene, rng: Random) -> Expression | None:
@@ -136,6 +141,17 @@ def relation(scene: Scene, rng: Random) -> Expression | None:
     else:
         words, place = ("farthest from", "furthest from"), _least(-distances, 2 * _GAP)
     return _one(group, place, the(f"{group.name} {rng.choice(words)} {landmark.text}", rng))
+
+
+def subject(scene: Scene, rng: Random) -> Expression | None:
+    """The only one of its name is meant, whatever follows. So the link need not be true."""
+    group, mentioned = _group(scene, rng, 1, 1), _group(scene, rng)
+    if not (group and mentioned) or group.rows[0] in mentioned.rows:
+        return None
+    colours = [x for x, has in scene.colours_of(group.rows[0]).items() if has]
+    noun = " ".join([*colours[: rng.randrange(2) * (group.name not in PEOPLE)], group.name])
+    first, second = rng.choices(("a", "the"), k=2)
+    return Expression(f"{first} {noun} {rng.choice(_LINKS)} {second} {mentioned.name}", group.rows)
 
 
 def _parts(scene: Scene, rng: Random, owner: Group) -> Group | None:
@@ -323,7 +339,7 @@ def gibberish(scene: Scene, rng: Random) -> Expression:
 TEMPLATES: dict[str, Template] = {
     template.__name__: template
     for template in (
-        *(name, position, size, relation, part, owner, colour, not_colour, other),
+        *(name, position, size, relation, subject, part, owner, colour, not_colour, other),
         *(every, outer_two, both, missing_thing, missing_category, missing_colour),
         *(missing_detail, gibberish),
     )
