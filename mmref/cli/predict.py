@@ -5,7 +5,6 @@ import json
 import sys
 from collections.abc import Callable, Generator
 from contextlib import ExitStack, closing, redirect_stdout
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from mmref.cli import options
@@ -18,8 +17,6 @@ if TYPE_CHECKING:
     from mmref.cli.photo_sources import LiveSource, PhotoSources
     from mmref.datasets.writers.labelled import Labelled
     from mmref.structures.answers import Answer, Box
-
-_LEAST_TO_LABEL = 0.3
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -103,12 +100,6 @@ def _print(args: argparse.Namespace, heading: dict, answers: list["Answer"]) -> 
         print("\n".join([*titles, *map(_describe, answers)]), flush=True)
 
 
-def _if_there(answer: "Answer") -> "Answer":
-    """A model of single targets has a guess in every photo, and rivals share its confidence."""
-    is_there = sum(found.score for found in answer.objects) >= _LEAST_TO_LABEL
-    return answer if is_there else replace(answer, box=None, objects=())
-
-
 def _answer_each(
     args: argparse.Namespace,
     model: "Predictor",
@@ -119,7 +110,7 @@ def _answer_each(
     """Print and draw each photo's answers, and give them. An unreadable photo gives None."""
     from mmref.cli.answerers import EachAlone, Following
     from mmref.cli.progress import progress
-    from mmref.datasets.writers.labelled import Labelled
+    from mmref.datasets.writers.labelled import Labelled, if_there
     from mmref.utils.photos import read_photo
     from mmref.visualization.drawing import draw_answers, draw_frame, save_picture
     from mmref.visualization.video import VideoWriter
@@ -140,7 +131,7 @@ def _answer_each(
                 continue
             photo, size, answers, reasons = answerer.answer(item, read)
             if args.labels and args.min_score is None and not model.backend.finds_sets:
-                answers = list(map(_if_there, answers))
+                answers = list(map(if_there, answers))
             if item.picture:
                 save_picture(draw_answers(read_photo(photo), answers, reasons), item.picture)
             _print(args, item.heading, answers)

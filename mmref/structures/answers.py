@@ -13,6 +13,7 @@ Box = tuple[float, float, float, float]
 SAME_OBJECT_IOU = 0.5
 MAX_OBJECTS = 100
 _LIKELY = 0.5
+_NESTED, _TWO_CROPS_IOU = 0.85, 1 / 3  # Two crops of one object can both be likely to be right.
 _LEAST_DISCOUNT = 0.1  # A child in front of an adult is still a runner-up.
 _LEAST_MATCH = 0.02
 _LEAST_TO_COUNT = 0.05
@@ -114,7 +115,8 @@ def distinct_objects(
         ious = box_iou(boxes, boxes[best])
         shared = ious / (1 + ious) * (areas + areas[best])
         nesting = shared / np.minimum(areas, areas[best]).clip(1e-12)
-        scores *= np.where(is_likely, 1, ((1 - nesting) ** 2).clip(_LEAST_DISCOUNT))
+        is_own = is_likely & ((nesting < _NESTED) | (ious < _TWO_CROPS_IOU))
+        scores *= np.where(is_own, 1, ((1 - nesting) ** 2).clip(_LEAST_DISCOUNT))
         scores[ious >= SAME_OBJECT_IOU] = scores[best] = -1
         best = int(scores.argmax())
     return kept

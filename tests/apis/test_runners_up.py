@@ -33,6 +33,11 @@ def test_a_child_in_front_of_an_adult_is_its_own_object():
     assert choose_objects(*both, True) == [(ADULT, 0.875), (CHILD, 0.75)]
 
 
+def test_two_likely_crops_of_one_object_are_not_two_objects():
+    waist_up = 0, 0, 100, 140
+    assert choose_objects(*ranked((ADULT, 0.75), (waist_up, 0.6)), True) == [(ADULT, 0.75)]
+
+
 def test_repeats_and_empty_places_are_left_out():
     guesses = ranked((DOG, 0.5), ((1, 1, 41, 41), 0.5), (PILLOW, -1))
     assert distinct_objects(*guesses, 3) == [(DOG, 0.5)]
