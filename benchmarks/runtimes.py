@@ -89,9 +89,13 @@ def main() -> None:
     print(
         f"{processor_name()}: {rate:.0f} GFLOP/s in fp32, so {1000 * GFLOP / rate:.0f} ms at best"
     )
+    print(f"{'':<41}  plain OpenVINO")
     for name, spread in times.items():
-        ratio = times["plain reference"]["median"] / spread["median"]
-        print(f"{name:<30}{spread['median']:>8.0f} ms{ratio:>7.1f}x")
+        plain, converted = (
+            times[row]["median"] / spread["median"]
+            for row in ("plain reference", "plain reference, OpenVINO")
+        )
+        print(f"{name:<30}{spread['median']:>8.0f} ms{plain:>6.1f}x{converted:>8.2f}x")
 
 
 if __name__ == "__main__":

@@ -55,7 +55,7 @@ def read_photo(source: PhotoLike) -> Image.Image:
             pixels = with_low_bytes(image.copy(), Image.open(file, formats=readable_formats()))
         photo = _as_viewed(pixels, orientation)
         if photo is image:  # Plain pixels, which need neither the file nor its decoder again.
-            photo = image.copy()
+            photo = image._new(image.im)  # As `copy`, which takes as long as decoding, but shared.
     photo.info.clear()
     return photo
 

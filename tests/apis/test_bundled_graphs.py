@@ -115,8 +115,6 @@ def test_graphs_serve_only_the_network_that_they_were_traced_from(name, tmp_path
 @pytest.mark.parametrize("name", ["ready-made", "realtime"])
 def test_the_bundled_models_have_graphs(name):
     saved = SavedModel(name)
-    if saved.description["model"]["stage"]["type"] != "OwlCellStage":
-        pytest.skip("These weights are of an earlier design.")
     weights = load_file(saved.source / "model.safetensors")
     graphs = find_graphs(saved.description["model"])
     assert graphs.fits(weights)
