@@ -150,7 +150,7 @@ def _in_int8(node: Any, levels: Any, zero: Any, step: Any, threads: int) -> Any:
     ranges = map(ops.constant, (*ends, *((ends - zero.node.data) * step.node.data)))
     columns = ops.fake_quantize(ops.convert(columns, "f32"), *ranges, 256)
     mixer = weight.node.data.transpose(_CHANNELS_LAST).reshape(weight.shape[0], -1)
-    mixer, scales = int8_weights("", mixer, np.float32(1)).values()
+    mixer, scales = int8_weights("", mixer, np.ones(1, np.float32)).values()
     mixer = ops.convert(ops.constant(mixer.T.copy()[..., None, None]), "f32")
     mixer = ops.multiply(mixer, scales.reshape(-1, 1, 1, 1))
     return ops.convolution(columns, mixer, [1, 1], [0, 0], [0, 0], [1, 1])
