@@ -20,6 +20,7 @@ from mmref.apis.benchmark import processor_name, time_in_turn
 COLOURS = "red blue green white black brown yellow pink grey orange"
 THINGS = "cup spoon plate table bowl chair bottle book phone hat"
 TEXTS = [f"the {x} {y} on the left" for x, y in product(COLOURS.split(), THINGS.split())]
+TEXTS[0] = "the cup"  # It is there, so it gets a mask.
 THUMBNAIL, LARGE = (160, 120), (4000, 3000)
 CASES = [
     *((size, texts, False) for texts in (1, 100) for size in (THUMBNAIL, LARGE)),
