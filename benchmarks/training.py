@@ -25,7 +25,8 @@ from mmref.config.data_values import learn_from
 from mmref.config.loading import choose_data, load_config
 from mmref.datasets.dataset import RecordDataset
 from mmref.datasets.loader.train_loader import TrainLoader
-from mmref.engine.devices import choose_device, has_fast_bfloat16
+from mmref.engine.devices import choose_device
+from mmref.models.layers.precision import has_fast_bfloat16
 from mmref.structures.records import Record
 
 

@@ -29,7 +29,7 @@ def tower_keys(model: Grounder, source: dict) -> dict[str, str]:
     return {
         name: key
         for name, x in (*model.named_parameters(), *model.named_buffers())
-        if name not in own and (key := keys.get(x.numpy().tobytes()))
+        if x.is_floating_point() and name not in own and (key := keys.get(x.numpy().tobytes()))
     }
 
 

@@ -12,8 +12,8 @@ from mmref.deploy.layers.packed import (
     pack_transformer_blocks,
 )
 from mmref.deploy.layers.winograd import use_winograd
-from mmref.engine.devices import has_fast_bfloat16
 from mmref.models.base import Grounder, cast_floats
+from mmref.models.layers.precision import has_fast_bfloat16
 from mmref.models.layers.tower import Tower
 from mmref.models.masks import Masker
 

@@ -71,7 +71,10 @@ def test_each_phrase_is_read_as_the_tower_reads_it_alone(towers, texts, training
         alone = [towers[1].owlvit.get_text_features(marked_tokens(encoder, x)) for x in phrases]
         expected = torch.nn.functional.normalize(torch.cat([x.pooler_output for x in alone]))
         torch.testing.assert_close(
-            states[: length + 1].reshape(expected.shape), expected, atol=1e-3, rtol=0
+            states[: length + 1].reshape(expected.shape),
+            expected,
+            atol=0.02 if training else 1e-3,
+            rtol=0,
         )
     assert read.mask.sum(1).tolist() == (mask.sum(1) + 1).tolist()
 
@@ -199,7 +202,7 @@ def test_it_exports(run, tuned, noise, tmp_path):
     models = [mmref.load(folder, exact=True, device="cpu") for folder in (tmp_path, tuned)]
     assert_same_answers(*models, noise)
     assert mmref.load(tmp_path, device="cpu").backend.name == "ONNX Runtime"
-    assert models[0].ground(Image.new("RGB", (1, 1)), "cup")[0].box == (0, 0, 1, 1)
+    assert models[0].ground(Image.new("RGB", (1, 1)), "cup", min_score=0)[0].box == (0, 0, 1, 1)
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from mmengine.logging import print_log
 from mmengine.optim import OptimWrapper
 from torch import nn
 
-from mmref.engine.devices import has_fast_bfloat16
+from mmref.models.layers.precision import has_fast_bfloat16
 
 
 @OPTIM_WRAPPERS.register_module()

@@ -9,7 +9,7 @@ from torch import Tensor
 from mmref.models.base import Features
 from mmref.models.boxes import overlaps, sizes_of
 from mmref.models.rerank.owl_evidence import cell_logits
-from mmref.models.rerank.owl_stage import SAME_BOX_IOU, OwlStage
+from mmref.models.rerank.owl_stage import MOST_CELLS_A_SIDE, SAME_BOX_IOU, OwlStage
 
 # How many places each opinion moves down for each of its cells: the sentence's, the words' and
 # the names'. So the shortlist has them in the ratio of about 3 to 3 to 5.
@@ -28,13 +28,12 @@ class OwlCellStage(OwlStage):
 
     crops_positions = True
 
-    def __init__(self, pool: int | None = None, **arguments: Any) -> None:
-        """`pool` is for ground-truth proposals only."""
-        super().__init__(pool=pool or 10**6, **arguments)
+    def __init__(self, pool: int = MOST_CELLS_A_SIDE**2, **arguments: Any) -> None:
+        super().__init__(pool=pool, **arguments)
 
     def _keep(self, boxes: Tensor, objectness: Tensor) -> tuple[Tensor, Tensor]:
         promise = objectness + _LEANING_TO_LARGE * sizes_of(boxes).log().sum(1)
-        cells = promise.topk(self.side**2).indices
+        cells = promise.topk(self.pool).indices
         return objectness[cells], cells
 
     def shortlist(self, photo: Features, texts: Features, prior: Tensor, count: int) -> Tensor:
@@ -45,8 +44,8 @@ class OwlCellStage(OwlStage):
         by_words = logits.masked_fill(~is_word, -torch.inf).amax(2)[:, photo["cells"]]
 
         # Proposals are in the names' order already.
-        wide = min(2 * count, self.side**2)
-        ranks = torch.arange(self.side**2, device=logits.device).float()
+        wide = min(2 * count, self.pool)
+        ranks = torch.arange(self.pool, device=logits.device).float()
         turns = (_STEPS[2] * ranks + 0.25).expand_as(by_words)
         for number, opinion in enumerate((prior, by_words)):
             own = (_STEPS[number] * ranks[:wide] + number / 2).expand(opinion.shape[0], -1)
@@ -56,5 +55,5 @@ class OwlCellStage(OwlStage):
         boxes = photo["cell_boxes"][photo["cells"][places]]
         is_same = overlaps(boxes[:, :, None], boxes[:, None])[0] > SAME_BOX_IOU
         is_covered = (is_same & (turns[:, None] < turns[..., None])).any(2)
-        kept = (turns + self.side**2 * is_covered).topk(min(count, wide), largest=False).indices
+        kept = (turns + self.pool * is_covered).topk(min(count, wide), largest=False).indices
         return places.gather(1, kept)

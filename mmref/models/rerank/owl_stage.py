@@ -13,6 +13,7 @@ from torchvision.ops import box_convert
 
 from mmref.models.base import Features
 from mmref.models.layers.feature_cache import FeatureCache, digest
+from mmref.models.layers.precision import quick_copy
 from mmref.models.layers.tower import Tower
 from mmref.models.rerank.appearance import (
     COLOUR_CHANNELS,
@@ -31,7 +32,7 @@ from mmref.utils.errors import MMRefError
 
 CLIP_MEAN, CLIP_STD = (122.771, 116.746, 104.094), (68.501, 66.632, 70.323)
 SAME_BOX_IOU = 0.65
-_MOST_CELLS_A_SIDE = 45  # The cache keeps their numbers in fp16, which counts to 2,048.
+MOST_CELLS_A_SIDE = 45  # The cache keeps their numbers in fp16, which counts to 2,048.
 _SAME_WORD_COSINE = 0.994
 _CACHED_FIELDS = (
     *("cell_boxes", "embeddings", "gains", "cell_colours"),
@@ -50,18 +51,19 @@ class CellTower(Tower):
     def __init__(self, detector: Any, side: int, grid: int) -> None:
         super().__init__()
         self.network, self.norm = detector.owlvit.vision_model, detector.layer_norm
-        self.side, embeddings = side, self.network.embeddings
-        size = grid * embeddings.patch_size
-        like = torch.empty(1, 1 + grid**2, embeddings.embed_dim)
-        positions = embeddings.interpolate_pos_encoding(like, size, size)[0].detach()
-        positions = torch.cat([positions[:1], _corner(positions[1:], side, grid)])
-        self.positions = nn.Buffer(positions, persistent=False)
+        self.side, self.grid = side, grid
 
     def forward(self, pixels: Tensor) -> Tensor:
         network, embeddings = self.network, self.network.embeddings
         patches = embeddings.patch_embedding(pixels).flatten(2).mT
         states = torch.cat([embeddings.class_embedding.expand(patches.shape[0], 1, -1), patches], 1)
-        states = network.encoder(network.pre_layernorm(states + self.positions)).last_hidden_state
+        size, whole = (
+            self.grid * embeddings.patch_size,
+            states[:1, :1].expand(1, 1 + self.grid**2, -1),
+        )
+        positions = embeddings.interpolate_pos_encoding(whole, size, size)[0]
+        positions = torch.cat([positions[:1], _corner(positions[1:], self.side, self.grid)])
+        states = network.encoder(network.pre_layernorm(states + positions)).last_hidden_state
         states = network.post_layernorm(states)
         return self.norm(states[:, 1:] * states[:, :1]).unflatten(1, (self.side, self.side))
 
@@ -92,7 +94,7 @@ class OwlStage(Stage):
         forgetting: How often training hides from the head which name fits, so that it learns to
             find things that have none of these names.
         imagines: Use ground-truth proposals, to train on data that has no photos.
-        cache_gigabytes: The limit on proposals kept on disk, at 0.4 MB a photo; 0 keeps none.
+        cache_gigabytes: The limit on proposals kept on disk, at up to 1.7 MB a photo; 0 keeps none.
     """
 
     evidence_channels = 1 + 2 * VIEWS + 4
@@ -112,10 +114,10 @@ class OwlStage(Stage):
         super().__init__()
         detector = text_encoder.source.load()  # The two towers fit only each other.
         patch = detector.config.vision_config.patch_size
-        if not frame.stretch or frame.size % patch or frame.size > _MOST_CELLS_A_SIDE * patch:
+        if not frame.stretch or frame.size % patch or frame.size > MOST_CELLS_A_SIDE * patch:
             raise MMRefError(
                 f"OWL-ViT needs a stretched frame whose size is a multiple of {patch}, and at most "
-                f"{_MOST_CELLS_A_SIDE * patch}."
+                f"{MOST_CELLS_A_SIDE * patch}."
             )
         self.size, self.side = frame.size, frame.size // patch
         grid = self.side
@@ -133,7 +135,7 @@ class OwlStage(Stage):
             cache_gigabytes,
         )
         self._text_encoder = [text_encoder]  # In a list, it is not a part of this module.
-        self._cache: FeatureCache | None = None
+        self._cached: tuple[FeatureCache, nn.Module] | None = None
         width = text_encoder.sentence_channels
         self.name_embeddings = nn.Buffer(torch.zeros(len(self.names), width))
         self.colour_embeddings = nn.Buffer(torch.zeros(len(COLOUR_WORDS), width))
@@ -199,25 +201,21 @@ class OwlStage(Stage):
         samples: Sequence[DetDataSample],
         normalise: Callable[[Sequence[Tensor]], Tensor],
     ) -> list[Features]:
-        if self._cache is None:
-            weights = [
-                *self.cells.parameters(),
-                *self.detections.parameters(),
-                self.name_embeddings,
-            ]
-            self._cache = FeatureCache(
-                digest(weights, f"{_CACHED_FIELDS} {type(self).__name__} {self.pool}"),
-                self.cache_gigabytes,
-            )
+        if self._cached is None:
+            cells = quick_copy(self.cells, canvases[0].device)
+            weights = *cells.parameters(), *self.detections.parameters(), self.name_embeddings
+            name = digest(weights, f"{_CACHED_FIELDS} {type(self).__name__} {self.pool}")
+            self._cached = FeatureCache(name, self.cache_gigabytes), cells
+        cache, cells = self._cached
 
         def compute(canvas: Tensor) -> list[Tensor]:
             pixels = normalise([canvas])
             # Runs with --amp share the cache.
             with torch.no_grad(), torch.autocast(canvas.device.type, enabled=False):
-                found = self._propose(self.cells(pixels)[0], pixels[0])
+                found = self._propose(cells(pixels)[0], pixels[0])
             return [found[field].float() for field in _CACHED_FIELDS]
 
-        photos = (map(Tensor.float, self._cache.fetch([canvas], compute)) for canvas in canvases)
+        photos = (map(Tensor.float, cache.fetch([canvas], compute)) for canvas in canvases)
         return [self._complete(dict(zip(_CACHED_FIELDS, found, strict=True))) for found in photos]
 
     def propose_from_truth(self, sample: DetDataSample) -> Features:

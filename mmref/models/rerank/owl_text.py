@@ -8,9 +8,10 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from mmdet.registry import MODELS
-from torch import Tensor
+from torch import Tensor, nn
 
 from mmref.checkpoint import hub
+from mmref.models.layers.precision import quick_copy
 from mmref.models.layers.pretrained import from_folder
 from mmref.models.layers.tower import Tower
 from mmref.models.rerank.generation.nouns import NOUNS, plural
@@ -108,6 +109,7 @@ class OwlTextEncoder(TextEncoder):
         self.word_channels = self.sentence_channels = detector.config.text_config.hidden_size
         self.state_channels = 2 * self.word_channels
         self.remembered: dict[Phrase, Tensor] = {}
+        self._quick_towers: dict[torch.device, nn.Module] = {}
 
     def forward(self, tokens: Tensor, mask: Tensor) -> EncodedText:
         if self.training or self.remembers or not self.reads_phrases:
@@ -206,6 +208,9 @@ class OwlTextEncoder(TextEncoder):
         marked = [[self.start, *phrase[: self.longest], self.end] for phrase in phrases]
         rows, mask = (torch.from_numpy(x).to(device) for x in pad_tokens(marked, 0))
         rows, positions = F.pad(rows, (0, width - rows.shape[1])), torch.arange(width).to(device)
+        if device not in self._quick_towers:
+            self._quick_towers[device] = quick_copy(self.tower, device)
         with torch.autocast(device.type, enabled=False):
             sees = positions <= positions[:, None]
-            return self.tower(rows, positions, sees, mask.sum(1, keepdim=True) - 1)[:, 0]
+            ends = mask.sum(1, keepdim=True) - 1
+            return self._quick_towers[device](rows, positions, sees, ends)[:, 0]

@@ -1,5 +1,5 @@
 # ruff: noqa: C408
-_base_ = ["../../../configs/rerank/rerank_owlvit_refcoco.py"]
+_base_ = ["../../../configs/rerank/rerank_owlvit_512_refcoco.py"]
 
 _sizes = dict(hidden_size=4, intermediate_size=4, num_hidden_layers=1, num_attention_heads=1)
 model = dict(

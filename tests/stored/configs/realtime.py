@@ -1,5 +1,5 @@
 # ruff: noqa: C408
-_base_ = ["../../../configs/rerank/rerank_realtime_refcoco.py"]
+_base_ = ["../../../configs/rerank/rerank_dinov2_refcoco.py"]
 
 model = dict(
     frame=dict(size=28),

@@ -181,11 +181,12 @@ def owner(scene: Scene, rng: Random) -> Expression | None:
     group = _group(scene, rng, rng.choice((1, 2, 2)), 4)
     if not group or not (parts := _parts(scene, rng, group)) or parts.name in BODY_PARTS:
         return None
-    has = scene.holds(group.rows, parts.rows).any(1)
+    has = np.asarray(scene.holds(group.rows, parts.rows).any(1))
     having, lacking = ["with the", "with a"], ["without a", "without the", "with no"]
     if parts.name in CLOTHES:
         having, lacking = [*having, "wearing a", "in the"], [*lacking, "not wearing a"]
-    fits, words = (~has, lacking) if (~has).sum() == 1 and rng.random() < 0.6 else (has, having)
+    lacks = np.logical_not(has)
+    fits, words = (lacks, lacking) if lacks.sum() == 1 and rng.random() < 0.6 else (has, having)
     return _one(group, _only(fits), the(f"{group.name} {rng.choice(words)} {parts.name}", rng))
 
 
