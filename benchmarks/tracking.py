@@ -24,7 +24,7 @@ from mmref.datasets.scenes.language import Shape
 from mmref.structures.answers import Answer
 from mmref.structures.geometry import box_iou
 
-CUTOUTS = {"cup": ("coffee", (76, 16, 480, 390)), "face": ("astronaut", (150, 12, 302, 192))}
+CUTOUTS = {"cup": ("coffee", (172, 18, 410, 308)), "face": ("astronaut", (172, 66, 276, 182))}
 ZOOM = 3  # Of a clip of cut-outs, over one of shapes.
 
 Clip = tuple[list[Image.Image], str, np.ndarray]

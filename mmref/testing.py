@@ -183,7 +183,8 @@ class Contract:
         )
         fault = "The stored model is not the trained one. Keep state in parameters and buffers"
         _assert_close(_outputs(photo, _TEXTS), _outputs(original, _TEXTS), fault)
-        (answer,) = stepped.stored.ground(photo, stepped.stored.encode_texts("the shape", True))
+        texts = stepped.stored.encode_texts("the shape", allow_unknown=True)
+        (answer,) = stepped.stored.ground(photo, texts, min_score=0)
         assert answer.box is not None, "There is no answer."
         x1, y1, x2, y2 = answer.box
         assert 0 <= x1 < x2 <= 128 and 0 <= y1 < y2 <= 96, f"{answer.box} is outside the photo."

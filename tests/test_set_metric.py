@@ -110,11 +110,11 @@ def test_crowded_boxes_score_as_in_plain_loops():
 
 def test_a_model_gives_its_likely_distinct_objects_or_else_its_best():
     boxes = np.array([[A, (0, 0, 100, 99), B, FAR]] * 2, float)
-    scores = np.array([[0.9, 0.8, 0.5, 0.4], [0.4, 0.3, 0.2, -1]])
+    scores = np.array([[0.9, 0.8, 0.5, 0.4], [0.3, 0.2, 0.1, -1]])
     for finds_sets, expected in {True: [[A, B], []], False: [[A], [A]]}.items():
         answers = pred_instances(boxes, scores, finds_sets, [[], []])
         assert [[found.box for found in row] for row in answers.objects] == expected
-        assert answers.scores.tolist() == [0.9, 0.4]
+        assert answers.scores.tolist() == [0.9, 0.3]
 
 
 def test_fine_tuning_is_judged_by_whole_sets_and_calibrated_on_every_shown_score():

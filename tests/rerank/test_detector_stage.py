@@ -88,14 +88,15 @@ def test_fine_tuning_keeps_the_names_that_it_knew(chain):
 
 
 def test_it_exports_in_fp32_and_in_int8(run, chain, scene, tmp_path, monkeypatch):
-    quantise = quantisation.quantise_transformer
+    quantise = quantisation.quantise_products
 
-    def keep_a_copy(graph):  # It spares tracing the model twice.
-        shutil.copytree(graph.parent, tmp_path / "fp32")
-        quantise(graph)
+    def keep_a_copy(graph, *rest):  # It spares tracing the model twice.
+        if graph.name == "photo.onnx":
+            shutil.copytree(graph.parent, tmp_path / "fp32")
+        return quantise(graph, *rest)
 
-    monkeypatch.setattr(quantisation, "quantise_transformer", keep_a_copy)
-    monkeypatch.setattr(quantisation, "_LARGE_WEIGHT", 3 * 48 * 48)
+    monkeypatch.setattr(quantisation, "quantise_products", keep_a_copy)
+    monkeypatch.setattr("mmref.deploy.int8_products._LARGE_WEIGHT", 3 * 48 * 48)
     model, loads = chain / "refcoco_scenes", Mock(wraps=evaluation.load_records)
     monkeypatch.setattr(evaluation, "load_records", loads)
     report = json.loads(run("export", tmp_path / "int8", "--model", model, "--int8", "--json").out)

@@ -217,5 +217,4 @@ def test_the_bundled_models_are_their_configs(name, config):
     drop_pretrained(recipe)
     wanted = build_model(recipe.model).state_dict()
     shapes = {key: value.shape for key, value in wanted.items() if not _IN_A_TOWER.search(key)}
-    del shapes["score_calibration"]
     assert {key: value.shape for key, value in stored.weights.items()} == shapes

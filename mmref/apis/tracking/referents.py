@@ -47,7 +47,7 @@ class Referents:
 
     @property
     def _is_on_trial(self) -> bool:
-        return all(track.groundings < TRIAL for track in self.meant)
+        return all(track.is_on_trial for track in self.meant)
 
     def follow(self, frame: Pyramid, elapsed: int) -> None:
         follow_all(frame, [*self.meant, *self._rivals], elapsed)

@@ -10,6 +10,7 @@ from mmref.structures.answers import SAME_OBJECT_IOU
 from mmref.structures.geometry import box_iou
 
 TRIAL = 3  # Groundings, over which a new track's score may still fall.
+_LIKELY, _LONG_TRIAL = 0.5, 12  # A first answer that is likelier wrong than right gets longer.
 ALIKE, UNLIKE = 0.8, 0.55  # Likenesses of colour.
 _WEAK, _STRONG = 0.35, 0.7  # Strengths of a sighting.
 _PASSING_SPEED = 0.015  # In sides a frame.
@@ -84,6 +85,10 @@ class Track:
         return self.is_in_doubt or self.is_disputed
 
     @property
+    def is_on_trial(self) -> bool:
+        return self.groundings < (TRIAL if self.score >= _LIKELY else _LONG_TRIAL)
+
+    @property
     def _side(self) -> float:
         return self._size.prod() ** 0.5
 
@@ -151,11 +156,12 @@ class Track:
 
     def rate(self, detection: Detection | None) -> None:
         """Take in what the model made of it in a key frame, if anything."""
+        was_on_trial = self.is_on_trial
         self.groundings, self.misses = self.groundings + 1, 0 if detection else self.misses + 1
         if self.misses > 1 and self.is_in_doubt and not self.is_passing:
             self.unseen = self.unseen or 1
         self._recent_score = (self._recent_score + (detection.score if detection else 0)) / 2
-        self.score = max(self._recent_score, self.score if self.groundings > TRIAL else 0)
+        self.score = max(self._recent_score, 0 if was_on_trial else self.score)
 
     def remoteness(self, box: np.ndarray) -> float:
         """From 0, on its course, to 1, as far as it can have got. Turning back counts as half."""

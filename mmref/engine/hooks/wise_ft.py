@@ -19,6 +19,7 @@ from mmref.checkpoint.weights import Weights
 from mmref.datasets.dataset import records_of
 from mmref.datasets.identity import first_copies
 from mmref.engine.cross_validation import Outcomes, score, train_on
+from mmref.models.base import UNCALIBRATED
 from mmref.structures.records import Record
 from mmref.utils.errors import MMRefError
 
@@ -176,8 +177,11 @@ class BlendHook(Hook):
         plan, model = self.plan, runner.bare_model
         if records := _validation_records(runner):
 
-            def scored(share: float) -> Outcomes:
-                set_weights = partial(_blend, model, self.start, end, share)
+            def scored(share: float, calibration: tuple[float, float] = UNCALIBRATED) -> Outcomes:
+                def set_weights() -> None:
+                    _blend(model, self.start, end, share)
+                    model.recalibrate(*calibration)
+
                 return score(runner, records, [set_weights], self.as_sets)[0]
 
             before = self.at_start or scored(0.0)
@@ -187,6 +191,13 @@ class BlendHook(Hook):
                     break
             if not plan.calibrations and not model.calibrates_itself:
                 plan.calibrations = {plan.share: after.calibration(model.finds_sets)}
+            calibration = plan.calibrations.get(plan.share, UNCALIBRATED)
+            if model.finds_sets and calibration != UNCALIBRATED:  # Scores decide on its objects.
+                calibrated = scored(plan.share, calibration)
+                if calibrated.hits.sum() >= after.hits.sum():
+                    after = calibrated
+                else:
+                    del plan.calibrations[plan.share]
             where = f"on {len(set(before.photos)):,} held-out photos"
             first = before.hits.mean() if plan.before_sets is None else plan.before_sets
             last = float(after.hits.mean())

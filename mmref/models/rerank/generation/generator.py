@@ -18,7 +18,8 @@ from mmref.models.rerank.owl_text import OwlTextEncoder
 from mmref.utils.errors import MMRefError
 
 _TRIES = 4
-_SHORT_TEXT = re.compile(r"(?=.{1,80}$)\W*(\w+\W+){0,11}\w+\W*")
+# In other scripts, two such texts together could have more tokens than the tower reads.
+_SHORT_TEXT = re.compile(r"(?=[ -~]{1,80}$)\W*(\w+\W+){0,11}\w+\W*")
 
 
 @MODELS.register_module()
