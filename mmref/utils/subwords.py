@@ -11,6 +11,10 @@ from mmref.utils.spelling import slips
 from mmref.utils.words import pad_tokens, split_words
 
 _MENDED_LENGTHS = range(4, 20)
+_FOREIGN_ARTICLES = {
+    *("el", "la", "los", "las", "un", "una", "le", "les", "une", "il", "lo", "gli", "os", "um"),
+    *("uma", "der", "die", "das", "den", "ein", "eine", "de", "het", "een"),
+}
 
 
 class Subwords:
@@ -67,7 +71,11 @@ class Subwords:
         return self.backend.encode(self._spelt(text)).tokens
 
     def unknown_words(self, text: str) -> list[str]:
-        return [word for word in split_words(text) if not self._knows(word)]
+        words = split_words(text)
+        if self.ranks and len(words) > 1 and words[0] in _FOREIGN_ARTICLES:
+            # Any word has tokens, and the tower would answer "la cuchara" with some large thing.
+            return [words[0], *(word for word in words[1:] if word not in self.ranks)]
+        return [word for word in words if not self._knows(word)]
 
     def _knows(self, word: str) -> bool:
         if self.latin_only and not any(map(str.isascii, unicodedata.normalize("NFKD", word))):

@@ -20,10 +20,10 @@ BOXES = {
         "the space shuttle": (354, 0, 470, 288),
     },
 }
-# What each model must get right. Its other boxes overlap these by 0.55 or less.
+# What each model must get right. Its other boxes overlap these by 0.6 or less.
 KNOWN = {
-    "ready-made": {"the cup", "the woman", "the flag", "the black helmet", "the space shuttle"},
-    "realtime": {"the cup", "the woman", "the flag"},
+    "ready-made": {*BOXES["astronaut.jpg"], "the cup", "the saucer"},
+    "realtime": {"the cup", "the saucer", "the woman", "the flag", "the black helmet"},
 }
 
 

@@ -36,3 +36,11 @@ def test_a_slip_of_the_fingers_is_read_as_the_commonest_word_that_fits(tokenizer
 @pytest.mark.parametrize("word", ["balk", "shurt", "mellow", "bal", "colander"])
 def test_what_may_be_a_word_of_its_own_stays(tokenizer, word):
     assert "".join(tokenizer.pieces(word)).replace("#", "") == word
+
+
+@pytest.mark.parametrize(
+    ("text", "unknown"),
+    [("la cuchara", ["la", "cuchara"]), ("LA shirt", ["la"]), ("die", []), ("left colander", [])],
+)
+def test_words_after_another_languages_article_are_unknown(tokenizer, text, unknown):
+    assert tokenizer.unknown_words(text) == unknown
