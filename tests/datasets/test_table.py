@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from mmref import MMRefError
 from mmref.datasets.readers import formats
 from mmref.datasets.readers.table import read_delimited
+from mmref.datasets.sources import open_sources
 from mmref.datasets.writers.table import write_rows
 
 from .annotation_files import HEADER, checked, faults, mentions, write_photo, write_table
@@ -245,3 +246,9 @@ def test_accents_and_spaces_written_two_ways_are_one_label(tmp_path):
     rows = [f"a.png,cup,{x},2,30,40,{label}" for x, label in enumerate(labels)]
     (record,) = checked(write_table(tmp_path, f"{HEADER},category,split", *rows))[1]
     assert record.categories == ("caf\u00e9 cup",) * 2
+
+
+def test_a_labelled_folder_stands_for_its_table(tmp_path):
+    (tmp_path / "labels.csv").write_text(CLEAN, encoding="utf-8")
+    (source,) = open_sources(tmp_path)
+    assert source.annotations.file == tmp_path / "labels.csv"

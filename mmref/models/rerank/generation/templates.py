@@ -296,7 +296,9 @@ def missing_category(scene: Scene, rng: Random) -> Expression | None:
 
 def missing_colour(scene: Scene, rng: Random) -> Expression | None:
     """An expression that people wrote, with a colour that none of its category has here."""
-    own = [(x.text, y.name) for x in scene.written for y in scene.annotated if x[1][0] in y.rows]
+    own = [
+        (x.text, y.name) for x in scene.written for y in scene.annotated if x.targets[0] in y.rows
+    ]
     coloured = [x for x in rng.choice((own, scene.elsewhere)) if _COLOUR_WORD.search(x[0])]
     if not coloured:
         return None
