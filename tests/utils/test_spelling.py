@@ -25,7 +25,7 @@ def tokenizer():
         ("yelow", "yellow"),
         ("womman", "woman"),
         ("shrt", "shirt"),
-        ("lrft", "left"),
+        ("elft", "left"),
     ],
 )
 def test_a_slip_of_the_fingers_is_read_as_the_commonest_word_that_fits(tokenizer, typed, meant):
@@ -33,7 +33,7 @@ def test_a_slip_of_the_fingers_is_read_as_the_commonest_word_that_fits(tokenizer
     assert (tokenizer.encode([typed])[0] == tokenizer.encode([meant])[0]).all()
 
 
-@pytest.mark.parametrize("word", ["balk", "shurt", "mellow", "bal", "colander"])
+@pytest.mark.parametrize("word", ["balk", "shirr", "mellow", "bal", "colander"])
 def test_what_may_be_a_word_of_its_own_stays(tokenizer, word):
     assert "".join(tokenizer.pieces(word)).replace("#", "") == word
 
