@@ -123,12 +123,17 @@ def project(boxes: np.ndarray, matrix: np.ndarray) -> np.ndarray:
     return np.concatenate([corners.min(-2), corners.max(-2)], -1)
 
 
+def shared_area(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """The area of the intersection of boxes (..., 4) that broadcast against each other."""
+    sides = np.minimum(first[..., 2:], second[..., 2:]) - np.maximum(
+        first[..., :2], second[..., :2]
+    )
+    return sides.clip(0).prod(-1)
+
+
 def box_iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Intersection over union of boxes (..., 4) that broadcast against each other."""
     first, second = np.asarray(first, np.float64), np.asarray(second, np.float64)
-    overlap = np.minimum(first[..., 2:], second[..., 2:]) - np.maximum(
-        first[..., :2], second[..., :2]
-    )
-    shared = overlap.clip(0).prod(-1)
+    shared = shared_area(first, second)
     areas = sum((boxes[..., 2:] - boxes[..., :2]).prod(-1) for boxes in (first, second))
     return shared / np.maximum(areas - shared, 1e-12)

@@ -9,7 +9,7 @@ from scipy.optimize import linear_sum_assignment
 from mmref.apis.tracking.appearance import Pyramid
 from mmref.apis.tracking.track import ALIKE, UNLIKE, Detection, Sighting, Track
 from mmref.structures.answers import SAME_OBJECT_IOU
-from mmref.structures.geometry import box_iou
+from mmref.structures.geometry import box_iou, shared_area
 
 CREDIBLE = 0.1  # A score that shows an object, if not the one that is meant.
 _SAME_COLOURS = 0.9
@@ -71,9 +71,8 @@ def match_all(frame: Pyramid, tracks: list[Track], detections: list[Detection]) 
 def apart(detections: list[Detection], others: Sequence[Track | Detection]) -> list[Detection]:
     """Those that are neither one of the `others`, nor a part of one, nor around one."""
     boxes, known = boxes_of(detections)[:, None], boxes_of(others)
-    shared = np.minimum(boxes[..., 2:], known[:, 2:]) - np.maximum(boxes[..., :2], known[:, :2])
     smaller = np.minimum(*((x[..., 2:] - x[..., :2]).prod(-1) for x in (boxes, known)))
-    return list(itertools.compress(detections, (shared.clip(0).prod(-1) < smaller / 2).all(1)))
+    return list(itertools.compress(detections, (shared_area(boxes, known) < smaller / 2).all(1)))
 
 
 def boxes_of(things: Sequence[Track | Detection]) -> np.ndarray:

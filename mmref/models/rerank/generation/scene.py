@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mmref.models.rerank.appearance import COLOUR_WORDS
-from mmref.structures.geometry import box_iou
+from mmref.structures.geometry import box_iou, shared_area
 
 PLAIN_COLOURS = (
     *("black", "white", "gray", "red", "orange", "yellow"),
@@ -71,9 +71,8 @@ class Scene:
     def holds(self, owners: tuple[int, ...], parts: tuple[int, ...]) -> np.ndarray:
         """(owners, parts): whether the part lies inside the owner, and is far smaller."""
         outer, inner = self.boxes[list(owners), None], self.boxes[list(parts)]
-        sides = np.minimum(outer, inner)[..., 2:] - np.maximum(outer, inner)[..., :2]
         areas = self.areas[list(parts)]
-        is_inside = sides.clip(0).prod(-1) > 0.85 * areas
+        is_inside = shared_area(outer, inner) > 0.85 * areas
         return is_inside & (areas < 0.6 * self.areas[list(owners), None])
 
     def colours_of(self, row: int, is_worn: bool = False) -> dict[str, bool]:
